@@ -1,0 +1,1 @@
+"""Every stored record, the one canonical encoding, and the errors that all packages share."""

@@ -1,0 +1,1 @@
+"""Ready stages on torch, transformers and peft, and one subpackage per experiment."""
