@@ -1,0 +1,71 @@
+"""What an experiment says about its model, its fits and its decoding. Imports no torch.
+
+msgspec checks the ranges when settings are decoded or converted, not in the constructors.
+"""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from schemas.canonical import Frozen
+
+Count = Annotated[int, Meta(ge=1, le=10_000_000)]
+Length = Annotated[int, Meta(ge=2, le=10_000_000)]
+Seed = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Rate = Annotated[float, Meta(gt=0, le=1)]
+Weight = Annotated[float, Meta(ge=0, le=1000)]
+
+
+class Host(Frozen, frozen=True):
+    """How a model folder is loaded and spoken to."""
+
+    # A model class of transformers, such as "LlamaForCausalLM". No other class is tried.
+    loader: Annotated[str, Meta(pattern=r"\A[A-Z][A-Za-z0-9_]*\Z")]
+    dtype: Literal["bfloat16", "float32"] = "bfloat16"
+    # Without a system message some chat templates add their own, which may ask for thinking.
+    system: str | None = None
+    template_options: dict[str, bool | int | str] = msgspec.field(
+        default_factory=lambda: {"enable_thinking": False}
+    )
+
+
+class Lora(Frozen, frozen=True):
+    """An adapter on the attention projections of the language model's last `layers` layers."""
+
+    rank: Annotated[int, Meta(ge=1, le=1024)] = 8
+    alpha: Count = 16
+    layers: Count = 4
+
+
+class Recipe(Frozen, frozen=True):
+    """A fit by AdamW with cosine decay; one update averages `accumulation` presentations."""
+
+    updates: Count
+    accumulation: Count
+    context: Length
+    learning_rate: Rate
+    model_seed: Seed
+    data_seed: Seed
+
+
+class CommitRecipe(Frozen, frozen=True):
+    """The fit of a commit scorer; one update averages `accumulation` pairs."""
+
+    updates: Count = 128
+    accumulation: Count = 8
+    context: Length = 3072
+    head_width: Annotated[int, Meta(ge=1, le=65_536)] = 512
+    backbone_rate: Rate = 2e-6
+    head_rate: Rate = 2e-4
+    tie_weight: Weight = 0.25
+    seed: Seed = 2026080822
+
+
+class Decoding(Frozen, frozen=True):
+    """Greedy decoding. Only the reference engine uses `batch`, and its tokens depend on it."""
+
+    engine: Literal["reference", "fast"] = "fast"
+    batch: Count = 2
+    max_new_tokens: Count = 768
+    seed: Seed = 0
