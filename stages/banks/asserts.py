@@ -1,0 +1,121 @@
+"""Turns a code row's asserts into an assessor, and its solution into signatures."""
+
+import ast
+import builtins
+import sys
+import warnings
+from collections.abc import Sequence
+
+from schemas.errors import Invalid
+from stages.banks.problems import Program, Test
+
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+
+# The parser reports over-deep nesting as RecursionError or MemoryError.
+NOT_PYTHON = (SyntaxError, ValueError, RecursionError, MemoryError)
+_SCOPES = (ast.Lambda, ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp)
+_CONVERSIONS = {"bool", "dict", "frozenset", "len", "list", "set", "sorted", "str", "tuple"}
+
+
+def parse(source: str) -> ast.Module:
+    """Raises one of NOT_PYTHON; never warns about other people's escape sequences."""
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(source)
+
+
+def program_of(asserts: Sequence[str], setup: str, solution: str) -> tuple[Program, str]:
+    """The assessor, and the signatures that a model needs: nothing of the tests but names."""
+    reference, prepared = _body(solution, "the solution"), _body(setup, "the set-up code")
+    defined = {node.name: node for node in reference if isinstance(node, Definition)}
+    statements = [node for text in asserts for node in _body(text.strip(), "a test")]
+    nodes = [node for statement in statements + prepared for node in ast.walk(statement)]
+    imports = [ast.unparse(n) for n in nodes if isinstance(n, ast.Import | ast.ImportFrom)]
+    imported = {(n.asname or n.name).split(".")[0] for n in nodes if isinstance(n, ast.alias)}
+    bound = {n.name for n in nodes if isinstance(n, Definition)}
+    bound |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    bound |= {n.arg for n in nodes if isinstance(n, ast.arg)}
+    owners = {ast.unparse(n.value) for n in nodes if isinstance(n, ast.Attribute)}
+    modules = (owners & sys.stdlib_module_names) - defined.keys() - bound - imported
+    imports += [f"import {module}" for module in sorted(modules)]
+    used = {n.id for n in nodes if isinstance(n, ast.Name)} - modules - imported - bound
+    names = sorted(name for name in used if name in defined or not hasattr(builtins, name))
+    local = bound if prepared else set()
+    tests = tuple(
+        _take_apart(node, {*names, *local})
+        for node in statements
+        if not isinstance(node, ast.Import | ast.ImportFrom)
+    )
+    if not any(test.calls for test in tests):
+        raise Invalid("no test calls the program, so any program would pass; add one that does")
+    signatures = [_signature(defined[n]) if n in defined else f"def {n}(...):" for n in names]
+    return Program(tests, tuple(names), setup, "\n".join(imports)), "\n".join(signatures)
+
+
+def _body(source: str, what: str) -> list[ast.stmt]:
+    try:
+        return parse(source).body if source else []
+    except NOT_PYTHON as error:
+        raise Invalid(f"{what} is not valid Python ({error}); correct it") from None
+
+
+def _signature(node: Definition) -> str:
+    if not isinstance(node, ast.ClassDef):
+        return f"def {node.name}({ast.unparse(node.args)}):"
+    # Tests build instances, so the model must know which attributes the constructor sets.
+    lines = [f"class {node.name}:"]
+    for method in node.body:
+        if isinstance(method, ast.FunctionDef):
+            stored = dict.fromkeys(
+                n.attr
+                for n in ast.walk(method)
+                if isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store)
+            )
+            note = f"  # sets {', '.join(stored)}" if stored and method.name == "__init__" else ""
+            lines.append(f"    {_signature(method)}{note}")
+    return "\n".join(lines)
+
+
+def _take_apart(statement: ast.stmt, names: set[str]) -> Test:
+    if not isinstance(statement, ast.Assert):
+        raise Invalid("a test is not an assert; move other statements to the set-up code")
+    lifter = _Lifter(names)
+    check = ast.unparse(lifter.truth(statement.test))
+    return Test(tuple(lifter.calls), check)
+
+
+class _Lifter(ast.NodeTransformer):
+    """Replaces each use of the program by a placeholder, and keeps it as a call."""
+
+    def __init__(self, names: set[str]) -> None:
+        self.names = names
+        self.calls: list[str] = []
+
+    def truth(self, node: ast.expr) -> ast.AST:
+        """A result that is only tested for truth, such as a regex match, need not be plain data."""
+        match node:
+            case ast.UnaryOp(ast.Not(), operand) if self.is_use(operand):
+                return ast.UnaryOp(ast.Not(), self.lift(f"bool({ast.unparse(operand)})"))
+            case _ if self.is_use(node):
+                return self.lift(f"bool({ast.unparse(node)})")
+        return self.visit(node)
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        if self.is_use(node):
+            return self.lift(ast.unparse(node))
+        if isinstance(node, _SCOPES) and any(map(self.is_use, ast.walk(node))):
+            raise Invalid("a test calls the program in a loop or lambda; write one assert a call")
+        return self.generic_visit(node)
+
+    def is_use(self, node: ast.AST) -> bool:
+        match node:
+            case ast.Name(name):
+                return name in self.names
+            case ast.Call(ast.Name(name), [only], []) if name in _CONVERSIONS - self.names:
+                return self.is_use(only)
+            case ast.Call(inner) | ast.Attribute(inner) | ast.Subscript(inner):
+                return self.is_use(inner)
+        return False
+
+    def lift(self, call: str) -> ast.Name:
+        self.calls.append(call)
+        return ast.Name(f"_{len(self.calls) - 1}")
