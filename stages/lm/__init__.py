@@ -2,3 +2,8 @@
 
 Only `settings` may be imported while planning: every other module here imports torch.
 """
+
+from collections.abc import Callable
+
+# Called with the units done and the units in all.
+Progress = Callable[[int, int], None]

@@ -1,0 +1,96 @@
+"""The one training loop. It knows parameters and losses, and nothing about language models."""
+
+import math
+import os
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+import torch
+
+from schemas.canonical import Frozen
+from schemas.errors import Error
+from stages.lm import Progress
+
+T = TypeVar("T")
+
+CLIP = 1.0
+WEIGHT_DECAY = 0.01
+
+
+class Curve(Frozen, frozen=True):
+    """For each update, the loss before it and the norm of its gradient before clipping."""
+
+    losses: list[float]
+    gradient_norms: list[float]
+
+
+def train(
+    groups: Sequence[tuple[Sequence[torch.nn.Parameter], float]],
+    updates: Sequence[T],
+    losses: Callable[[T], Iterable[torch.Tensor]],
+    progress: Progress | None = None,
+) -> Curve:
+    """Fit each group of parameters at its peak rate: AdamW, cosine decay to zero, clipping.
+
+    `losses(update)` yields terms that sum to the update's loss; each term's graph is freed before
+    the next is built. On one device the result is the same bit for bit. Raises Error if a loss or
+    a gradient is not finite.
+    """
+    parameters = [weight.requires_grad_() for weights, _ in groups for weight in weights]
+    optimizer = torch.optim.AdamW(
+        [{"params": weights, "lr": rate} for weights, rate in groups], weight_decay=WEIGHT_DECAY
+    )
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda done: (1 + math.cos(math.pi * done / len(updates))) / 2
+    )
+    curve = Curve([], [])
+    with _deterministic():
+        for number, update in enumerate(updates, 1):
+            terms = []
+            for term in losses(update):
+                term.backward()  # type: ignore[no-untyped-call]
+                terms.append(term.detach())
+            norm = float(torch.nn.utils.clip_grad_norm_(parameters, CLIP))
+            loss = float(sum(terms))
+            if not math.isfinite(loss + norm):
+                raise Error(
+                    f"the fit diverged at update {number}: its loss is {loss} and its gradient "
+                    f"norm {norm}; check the weights and lower the learning rate"
+                )
+            optimizer.step()
+            optimizer.zero_grad()
+            schedule.step()
+            curve.losses.append(loss)
+            curve.gradient_norms.append(norm)
+            if progress:
+                progress(number, len(updates))
+    return curve
+
+
+def shuffled(items: Sequence[T], rng: random.Random) -> Iterator[T]:
+    """Every item once in a random order, then again in another, without end."""
+    while items:
+        yield from rng.sample(items, len(items))
+
+
+def deal(items: Iterator[T], updates: int, each: int) -> list[list[T]]:
+    """The next `each` items for every update."""
+    return [[next(items) for _ in range(each)] for _ in range(updates)]
+
+
+@contextmanager
+def _deterministic() -> Iterator[None]:
+    """On a GPU, attention's backward pass otherwise adds in an order that changes between runs."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    settings = torch.utils.deterministic
+    enabled, fill = torch.are_deterministic_algorithms_enabled(), settings.fill_uninitialized_memory  # type: ignore[attr-defined]
+    torch.use_deterministic_algorithms(True)
+    # Filling would write every new tensor twice.
+    settings.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(enabled)
+        settings.fill_uninitialized_memory = fill  # type: ignore[attr-defined]
