@@ -1,0 +1,45 @@
+"""Exports files as a BagIt bag (RFC 8493)."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from schemas.canonical import sha256
+from schemas.errors import Refused
+
+if TYPE_CHECKING:
+    from cas.store import Selection, Store
+
+
+def write_bag(store: "Store", selection: "Selection", dest: Path, break_seal: str | None) -> None:
+    entries = selection.entries
+    source = f"{selection.tree or entries[0].sha256}/{selection.path}".rstrip("/")
+    if selection.is_file:
+        entries = [replace(entries[0], path=source.rpartition("/")[2])]
+    for entry in entries:
+        _check_name(entry.path)
+    store.admit(selection, break_seal)
+    tags = {
+        "bagit.txt": "BagIt-Version: 1.0\nTag-File-Character-Encoding: UTF-8\n",
+        "bag-info.txt": f"External-Identifier: sha256:{source}\n"
+        f"Payload-Oxum: {sum(entry.size for entry in entries)}.{len(entries)}\n",
+        "manifest-sha256.txt": "".join(f"{e.sha256}  data/{e.path}\n" for e in entries),
+    }
+    tags["tagmanifest-sha256.txt"] = "".join(
+        f"{sha256(text.encode())}  {name}\n" for name, text in tags.items()
+    )
+    dest.mkdir()
+    for name, text in tags.items():
+        (dest / name).write_bytes(text.encode())
+    store.objects.unpack(entries, dest / "data", durable=True)
+
+
+def _check_name(path: str) -> None:
+    """BagIt and `sha256sum` escape these names differently, so no manifest serves both."""
+    escapes = any(escape in path.upper() for escape in ("%0A", "%0D", "%25"))
+    if escapes or path.splitlines() != [path] or path != path.rstrip():
+        raise Refused(
+            f"{path!r} cannot be named in a bag's manifest: it has a line break, a percent escape "
+            "or trailing white space; copy the files with `cas get` instead"
+        )

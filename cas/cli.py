@@ -1,0 +1,200 @@
+"""The `cas` command."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from cas import commands
+from cas.manifest import line
+from cas.progress import Progress, human_bytes
+from cas.store import Store
+from schemas.canonical import sha256
+from schemas.errors import Invalid
+from schemas.text import printable
+
+Command = Callable[..., None]
+
+_store_option = click.option(
+    "--store", "location", metavar="PATH", help="Default: $CAS_STORE, else the nearest .cas/."
+)
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Exit codes: 0 done; 1 damaged or missing data, or a failed write; 2 usage; 3 refused.",
+)
+@_store_option
+@click.version_option(package_name="cas-run")
+@click.pass_context
+def cas(context: click.Context, location: str | None) -> None:
+    """A write-once store of files and folders, each named by its SHA-256.
+
+    DIGEST may be a unique prefix, and DIGEST/sub/path reaches into a tree.
+    """
+    context.obj = location
+
+
+def with_store(command: Command) -> Command:
+    """Gives a command the open store, whose work shows as progress."""
+
+    @_store_option
+    @click.pass_context
+    @wraps(command)
+    def run(context: click.Context, /, location: str | None, **options: Any) -> None:
+        store = Store.open(location or context.obj)
+        context.obj = context.with_resource(Progress(command.__name__, unit="B"))
+        store.objects.progress = context.obj.advance
+        command(store, **options)
+
+    return run
+
+
+def may_break_seal(command: Command) -> Command:
+    """Gives a command `break_seal`: the reason, or None."""
+
+    @click.option("--break-seal", is_flag=True, help="Read sealed bytes, and record the opening.")
+    @click.option("--reason", metavar="TEXT", help="Why the seal is broken; kept for good.")
+    @wraps(command)
+    def run(*arguments: Any, break_seal: bool, reason: str | None, **options: Any) -> None:
+        if break_seal != bool(reason and reason.strip()):
+            raise click.UsageError("--break-seal and --reason TEXT go together")
+        command(*arguments, break_seal=reason and printable(reason), **options)
+
+    return run
+
+
+def show(as_json: bool, result: object, lines: Iterable[str]) -> None:
+    """Print a command's result, as JSON or for people."""
+    if isinstance(progress := click.get_current_context().obj, Progress):
+        progress.clear()
+    if as_json:
+        import json  # unlike msgspec, it can spell a name that is not UTF-8
+
+        click.echo(json.dumps(msgspec.to_builtins(result)))
+    else:
+        sys.stdout.writelines(f"{printable(text)}\n" for text in lines)
+
+
+@cas.command()
+@click.argument("path", required=False)
+@click.option("--group", metavar="NAME", help="Let all of this Unix group write to the store.")
+@_store_option
+@_json_option
+@click.pass_obj
+def init(
+    outer: str | None, path: str | None, location: str | None, group: str | None, as_json: bool
+) -> None:
+    """Create a store, by default in .cas/ here."""
+    where = path or location or outer or os.environ.get("CAS_STORE") or ".cas"
+    store = Store.init(where, group=group)
+    place = store.medium.location
+    show(as_json, {"store": place, "id": store.id}, [f"store {store.id} at {place}"])
+
+
+@cas.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option(
+    "--manifest",
+    type=click.Path(exists=True, dir_okay=False),
+    help="A sha256sum-style list that the folder must match exactly; its SHA-256 pins the folder.",
+)
+@_json_option
+@with_store
+def put(store: Store, paths: tuple[str, ...], manifest: str | None, as_json: bool) -> None:
+    """Store files and folders, and print their digests."""
+    if manifest is None:
+        stored = list(zip(store.put_all(paths), paths, strict=True))
+    elif len(paths) == 1:
+        tree = store.put(paths[0], manifest=manifest)
+        stored = [(tree, paths[0]), (sha256(Path(manifest).read_bytes()), manifest)]
+    else:
+        raise Invalid("--manifest describes one folder; name only that")
+    result = [{"digest": digest, "path": path} for digest, path in stored]
+    show(as_json, result, (line(digest, path) for digest, path in stored))
+
+
+@cas.command()
+@click.argument("digest")
+@click.argument("dest")
+@click.option("--only", metavar="PATTERN", multiple=True, help="Take just these files of a tree.")
+@may_break_seal
+@with_store
+def get(store: Store, digest: str, dest: str, only: tuple[str], break_seal: str | None) -> None:
+    """Copy a file or a tree to DEST, a new path."""
+    store.get(digest, dest, only=only, break_seal=break_seal)
+
+
+@cas.command()
+@click.argument("digest")
+@may_break_seal
+@with_store
+def cat(store: Store, digest: str, break_seal: str | None) -> None:
+    """Write a file's checked bytes to stdout."""
+    store.cat(digest, sys.stdout.buffer.write, break_seal=break_seal)
+
+
+@cas.command()
+@click.argument("digest")
+@click.argument("dest")
+@may_break_seal
+@with_store
+def export(store: Store, digest: str, dest: str, break_seal: str | None) -> None:
+    """Write a file or a tree as a BagIt bag at DEST."""
+    store.export(digest, dest, break_seal=break_seal)
+
+
+@cas.command()
+@click.argument("digest", required=False)
+@_json_option
+@with_store
+def ls(store: Store, digest: str | None, as_json: bool) -> None:
+    """List a tree's files, or every object in the store."""
+    if digest is None:
+        sizes = sorted((store.objects.packs.sizes() | store.objects.large_sizes()).items())
+        result = [{"sha256": name, "size": size} for name, size in sizes] if as_json else None
+        show(as_json, result, (f"{name}  {size:>13}" for name, size in sizes))
+    else:
+        entries = store.ls(digest)
+        show(as_json, entries, (line(e.sha256, f"{e.size:>13}  {e.path}") for e in entries))
+
+
+@cas.command()
+@click.argument("digests", metavar="[DIGEST...]", nargs=-1)
+@click.option("--fast", is_flag=True, help="Check large files of trees by BLAKE3, on all cores.")
+@_json_option
+@with_store
+def verify(store: Store, digests: tuple[str, ...], fast: bool, as_json: bool) -> None:
+    """Check every byte, tree and record. Changes nothing."""
+    report = store.verify(digests, fast=fast)
+    lines, counts = [], []
+    for kind in ("damaged", "missing", "evicted", "withheld", "cold", "stray"):
+        findings = getattr(report, kind)
+        counts += [f"{len(findings):,} {kind}"] if findings else []
+        for finding in findings:
+            lines.append(f"{kind:<9}{finding.item}\n         {finding.fault}")
+            lines += _some("         in", finding.paths)
+            lines += _some("         affects", finding.affects)
+    lines.append(
+        f"{'ok' if report.ok else 'FAILED'}: {report.objects:,} objects "
+        f"({human_bytes(report.bytes)}) and {report.records:,} records are sound"
+        + "".join(f", {count}" for count in counts)
+    )
+    show(as_json, {"ok": report.ok, **msgspec.structs.asdict(report)}, lines)
+    if not report.ok:
+        click.get_current_context().exit(1 if report.damaged or report.missing else 3)
+
+
+def _some(label: str, items: list[str]) -> list[str]:
+    more = [f"{len(items) - 5:,} more (--json lists all)"] if len(items) > 5 else []
+    return [f"{label} {item}" for item in items[:5] + more]
+
+
+def main() -> None:
+    commands.run(cas)

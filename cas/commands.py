@@ -1,0 +1,46 @@
+"""Runs a click command so that every failure ends as one message and an exit code."""
+
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from cas.errors import describe
+from schemas.errors import Error
+from schemas.text import printable
+
+
+def run(group: click.Command) -> None:
+    """Never returns: exits with the command's code. Shell completion works as in click."""
+    try:
+        code = group.main(standalone_mode=False)
+        sys.stdout.flush()
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        _fail("interrupted", 128 + signal.SIGINT)
+    except Error as error:
+        _fail(str(error), error.exit_code)
+    except BrokenPipeError:
+        _drop_output()
+        sys.exit(1)
+    except OSError as error:
+        _fail(describe(error), 1)
+    sys.exit(code if isinstance(code, int) else 0)
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        _drop_output()
+    click.echo(f"error: {printable(message)}", err=True)
+    sys.exit(code)
+
+
+def _drop_output() -> None:
+    """Python flushes stdout again as it exits, and would complain aloud."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,36 @@
+"""The store's own errors."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from schemas.errors import Damaged, Error, Refused
+
+HEAL = "put the original again, or run `cas restore MIRROR`"
+
+
+class Missing(Error):
+    """The store has no such object."""
+
+
+class Cold(Refused):
+    """The bytes lie in cold storage and cannot be read yet."""
+
+
+def damaged(digest: str, fault: str) -> Damaged:
+    return Damaged(f"object {digest[:12]} is damaged: {fault}; {HEAL}")
+
+
+@contextmanager
+def explained(action: str) -> Iterator[None]:
+    """Turn the system's errors (full disk, quota, permissions) into an Error about `action`."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise Error(f"cannot {action}: {describe(error)}; put that right and try again") from error
+
+
+def describe(error: OSError) -> str:
+    reason = error.strerror or str(error)
+    return f"{error.filename}: {reason}" if error.filename else reason

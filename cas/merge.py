@@ -1,0 +1,127 @@
+"""Keeps packs few, and retires damaged ones. A pack goes only after a superset is durable."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from cas.media import Folder, local
+from cas.pack import Pack, PackWriter
+from cas.packs import Packs, Reader
+from schemas.errors import Damaged, Error
+
+_LOOSE_PACKS = 12  # how many small packs may gather before a writer merges some
+_SMALL_PACK = 64 << 20  # larger packs are left to `cas pack`, so that no writer waits long
+
+
+def tidy(packs: Packs) -> None:
+    """Merge the smallest packs if there are many. Never fails: the caller's objects are safe.
+
+    A pack is rewritten only into one at least half as large again, so each byte is rewritten
+    a logarithmic number of times.
+    """
+    small = sorted((p for p in packs.known if p.size < _SMALL_PACK), key=lambda pack: pack.size)
+    if len(small) < _LOOSE_PACKS:
+        return
+    with suppress(OSError, Error), maintenance(local(packs.medium), wait=False) as alone:
+        if alone:
+            small = sorted((p for p in packs.refresh() if p.size < _SMALL_PACK), key=_size)
+            total = count = 0
+            for index, pack in enumerate(small):
+                if pack.size <= 2 * total:
+                    count = index + 1
+                total += pack.size
+            merge(packs, small[:count])
+
+
+def merge(packs: Packs, chosen: list[Pack]) -> None:
+    """Replace the chosen packs by one. A pack that is damaged stays, for `verify` to report."""
+    sound = [pack for pack in chosen if is_sound(pack)]
+    if len(sound) > 1:
+        with _new_pack(packs) as writer:
+            emptied = [pack for pack in sound if not _copy(pack, writer)]
+        for pack in emptied:
+            local(packs.medium).remove(pack.name)
+
+
+def retire(packs: Packs, pack: Pack) -> bool:
+    """Set a damaged pack aside, if each object that it lists can be kept or has a good copy."""
+    pack = Pack(pack.medium, pack.name, pack.size)
+    others = [other for other in packs.refresh() if other.name != pack.name]
+    reader = Reader(packs)
+    try:
+        if is_sound(pack) and not any(_unlike(key, data) for key, data in pack.objects()):
+            return True
+        with _new_pack(packs) as writer:
+            for key in _copy(pack, writer):
+                data = reader.search(key, others)
+                if data is None:
+                    raise Damaged("an object has no good copy")
+                writer.add(key, data)
+    except Damaged:
+        return False
+    except FileNotFoundError:
+        return True
+    local(packs.medium).set_aside(pack.name)
+    packs.refresh()
+    return True
+
+
+def is_sound(pack: Pack) -> bool:
+    try:
+        pack.check()
+    except (Damaged, FileNotFoundError):
+        return False
+    return True
+
+
+@contextmanager
+def maintenance(folder: Folder, *, wait: bool) -> Iterator[bool]:
+    """Keeps maintainers from repeating each other's work; says whether to go ahead."""
+    import filelock  # slow to import, and seldom needed
+
+    folder.draft().discard()  # gives a read-only store its proper refusal
+    lock = filelock.FileLock(folder.root / "lock", mode=folder.root.stat().st_mode & 0o666)
+    with ExitStack() as stack:
+        free = True
+        try:
+            stack.enter_context(lock.acquire(blocking=wait))
+        except filelock.Timeout:
+            free = False
+        except (OSError, NotImplementedError):
+            pass  # no locks on this file system; correctness never rests on one
+        yield free
+
+
+@contextmanager
+def _new_pack(packs: Packs) -> Iterator[PackWriter]:
+    # The salt makes the name new. Without it two racing merges could each write the pack
+    # that the other is about to remove.
+    writer = PackWriter(packs.medium.draft(), salt=os.urandom(8))
+    try:
+        yield writer
+        if len(writer):
+            packs.medium.publish(writer.draft, writer.finish())
+    finally:
+        writer.discard()
+
+
+def _copy(pack: Pack, writer: PackWriter) -> list[bytes]:
+    """Add the pack's good objects to `writer`; return the keys of the others."""
+    lost = []
+    for key, data in pack.objects():
+        actual = b"" if data is None else hashlib.sha256(data).digest()
+        # Half a SHA-256 does not match by chance: then the index is damaged, not the object.
+        if data is not None and (actual[:16] == key[:16] or actual[16:] == key[16:]):
+            writer.add(actual, data)
+        else:
+            lost.append(key)
+    return lost
+
+
+def _unlike(key: bytes, data: bytes | None) -> bool:
+    return data is None or hashlib.sha256(data).digest() != key
+
+
+def _size(pack: Pack) -> int:
+    return pack.size

@@ -1,0 +1,228 @@
+"""Checked reads of objects. This layer lies below the seals."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+
+from blake3 import blake3
+
+from cas.errors import HEAL, Missing, damaged, explained
+from cas.ledger import DIGEST, EVICTED, WITHHELD, Ledger
+from cas.media import Folder, Medium, local
+from cas.pack import LARGE
+from cas.packs import Packs, Reader
+from cas.streams import Hash, Output, Sink, new_hash, pump, write_all
+from cas.threads import in_parallel
+from schemas.canonical import decode
+from schemas.errors import Damaged, Invalid
+from schemas.store import (
+    MAX_TREE_BYTES,
+    TREE_START,
+    Entry,
+    Eviction,
+    Tree,
+    check_paths,
+    folders_of,
+    parse_tree,
+)
+
+OBJECT_NAME = re.compile("objects/[0-9a-f]{64}")
+
+
+class Objects:
+    def __init__(self, medium: Medium, ledger: Ledger) -> None:
+        self.medium = medium
+        self.packs = Packs(medium)
+        self.progress: Callable[[int], object] = lambda count: None  # told of bytes handled
+        self._ledger = ledger
+
+    def has(self, digest: str) -> bool:
+        """Whether the object is here. Its bytes are not checked."""
+        with explained(f"look for object {digest[:12]}"):
+            if self.medium.size(object_name(digest)) is not None:
+                return True
+            self.packs.refresh()
+            return any(self.packs.visit(lambda pack: pack.find(bytes.fromhex(digest))))
+
+    def read(self, digest: str) -> bytes:
+        with explained(f"read object {digest[:12]}"):
+            if self.medium.size(object_name(digest)) is None:
+                return self.read_small(digest, Reader(self.packs))
+            data = bytearray()
+            self.stream(digest, data.extend)
+            return bytes(data)
+
+    def tree(self, digest: str) -> Tree | None:
+        """None if the object is a plain file; of a large one only the start is read."""
+        with explained(f"read object {digest[:12]}"):
+            size = self.medium.size(object_name(digest))
+            if size is not None and not self.may_be_tree(digest, size):
+                return None
+        return parse_tree(self.read(digest))
+
+    def entry(self, digest: str) -> Entry:
+        """Describe an object as a plain file, hashing and checking it now."""
+        with explained(f"read object {digest[:12]}"):
+            if self.medium.size(object_name(digest)) is None:
+                data = self.read(digest)
+                return Entry("", digest, blake3(data).hexdigest(), len(data), False)
+            fast = new_hash(fast=True)
+            size = self.stream(digest, fast.update)
+            return Entry("", digest, fast.hexdigest(), size, False)
+
+    def check(self, entries: Iterable[Entry]) -> None:
+        """Raises Missing or Damaged unless every entry's bytes are here and right."""
+        small, large = _by_size({entry.sha256: entry for entry in entries}.values())
+        with explained("check the inputs"):
+            reader = self.reader()
+            for entry in small:
+                self.read_small(entry.sha256, reader)
+            in_parallel(lambda e: self.stream(e.sha256, fast=e.blake3), large, self.medium.workers)
+
+    def path(self, entry: Entry) -> Path | None:
+        """Where a large object lies, raw and read-only; None for a packed one."""
+        return local(self.medium).root / object_name(entry.sha256) if entry.size >= LARGE else None
+
+    def unpack(self, entries: Iterable[Entry], dest: Path, *, durable: bool = False) -> None:
+        """Write checked copies at `dest`/path, replacing nothing. The path "" is `dest` itself."""
+        entries = list(entries)
+        paths = [entry.path for entry in entries if entry.path]
+        check_paths(paths)
+        small, large = _by_size(entries)
+        with explained(f"write {dest}"):
+            home = dest if len(paths) == len(entries) else dest.parent
+            home.mkdir(parents=True, exist_ok=True)
+            for folder in sorted(folders_of(paths)):
+                with suppress(FileExistsError):
+                    os.mkdir(f"{dest}/{folder}")
+            in_parallel(lambda entry: self._unpack_large(entry, dest), large, self.medium.workers)
+            reader = self.reader()
+            for entry in small:
+                data = self.read_small(entry.sha256, reader)
+                fd = _create(entry, dest)
+                try:
+                    write_all(fd, data)
+                finally:
+                    os.close(fd)
+                self.progress(len(data))
+            if durable:
+                _sync_file_system(home)
+
+    def reader(self) -> Reader:
+        self.packs.refresh()
+        return Reader(self.packs)
+
+    def read_small(self, digest: str, reader: Reader) -> bytes:
+        data = reader.read(digest)
+        if data is None:
+            raise self.missing(digest)
+        return data
+
+    def stream(self, digest: str, *sinks: Sink, fast: str = "") -> int:
+        """Feed a large object to the sinks, then raise if it was damaged; returns its size.
+
+        `fast` is its BLAKE3, if a tree gives one; otherwise the check is by SHA-256.
+        """
+        actual = new_hash(fast=bool(fast))
+        try:
+            source = self.medium.open(object_name(digest))
+        except FileNotFoundError:
+            raise self.missing(digest) from None
+        with closing(source):
+            size = pump(source, [actual], *sinks, self.count)
+        self._compare(actual, digest, fast)
+        return size
+
+    def count(self, chunk: memoryview) -> None:
+        self.progress(len(chunk))
+
+    def may_be_tree(self, digest: str, size: int) -> bool:
+        start = self.medium.read(object_name(digest), 0, len(TREE_START))
+        return start == TREE_START and size <= MAX_TREE_BYTES
+
+    def large_sizes(self) -> dict[str, int]:
+        sizes = self.medium.sizes("objects").items()
+        return {name[-64:]: size for name, size in sizes if OBJECT_NAME.fullmatch(name)}
+
+    def starting_with(self, prefix: str) -> set[str]:
+        """The digests, present or evicted, that start with `prefix`."""
+        names = [*filter(OBJECT_NAME.fullmatch, self.medium.names("objects"))]
+        names += self._ledger.names(EVICTED)
+        found = {name[-64:] for name in names if name[-64:].startswith(prefix)}
+        return found.union(*self.packs.visit(lambda pack: pack.starting_with(prefix)))
+
+    def missing(self, digest: str) -> Missing:
+        """The error for an absent object, with the reason if the ledger knows one."""
+        short = digest[:12]
+        if note := self._ledger.get(f"{EVICTED}/{digest}"):
+            mirror = decode(note.detail, Eviction, f"record {note.name}").mirror
+            return Missing(f"object {short} was evicted; run `cas restore {mirror} {short}`")
+        if any(digest in note.holds for note in self._ledger.records(WITHHELD)):
+            return Missing(f"object {short} is sealed and was withheld; ask the publisher for it")
+        return Missing(f"object {short} is missing from the store {self.medium.location}; {HEAL}")
+
+    def _compare(self, actual: Hash, digest: str, fast: str) -> None:
+        if actual.hexdigest() == (fast or digest):
+            return
+        if not fast:
+            raise damaged(digest, f"its bytes hash to {actual.hexdigest()[:12]}")
+        self.stream(digest)
+        raise Damaged(
+            f"object {digest[:12]} is sound, but what was read does not match the BLAKE3 that its "
+            "tree lists; try again, and if that fails too, put the folder again"
+        )
+
+    def _unpack_large(self, entry: Entry, dest: Path) -> None:
+        output = Output(_create(entry, dest))
+        try:
+            if not self._clone(entry, output, dest / entry.path):
+                self.stream(entry.sha256, output.write, fast=entry.blake3)
+        except BaseException:
+            os.unlink(dest / entry.path)
+            raise
+        finally:
+            os.close(output.fd)
+
+    def _clone(self, entry: Entry, output: Output, target: Path) -> bool:
+        name = object_name(entry.sha256)
+        if not isinstance(self.medium, Folder) or self.medium.size(name) is None:
+            return False
+        if not output.clone(self.medium.root / name):
+            return False
+        actual = new_hash(fast=bool(entry.blake3))
+        with open(target, "rb", buffering=0) as copy:
+            pump(copy, [actual], self.count)
+        self._compare(actual, entry.sha256, entry.blake3)
+        return True
+
+
+def object_name(digest: str) -> str:
+    if not DIGEST.fullmatch(digest):
+        raise Invalid(f"{digest!r} is no digest: expected 64 lower-case hex digits")
+    return f"objects/{digest}"
+
+
+def _by_size(entries: Iterable[Entry]) -> tuple[list[Entry], Sequence[Entry]]:
+    """Small entries in order; large ones largest first, which balances the workers."""
+    entries = list(entries)
+    large = sorted((entry for entry in entries if entry.size >= LARGE), key=lambda e: -e.size)
+    return [entry for entry in entries if entry.size < LARGE], large
+
+
+def _create(entry: Entry, dest: Path) -> int:
+    path = f"{dest}/{entry.path}" if entry.path else dest
+    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if entry.executable else 0o666)
+
+
+def _sync_file_system(folder: Path) -> None:
+    """One call in place of an fsync for each of many files."""
+    import ctypes  # slow to import
+
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(fd):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    finally:
+        os.close(fd)

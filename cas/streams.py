@@ -1,0 +1,86 @@
+"""Moves large files in constant memory, with hashing and disk work overlapped."""
+
+import fcntl
+import hashlib
+import itertools
+import os
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from blake3 import blake3
+
+from cas.threads import Worker
+
+CHUNK = 1 << 20
+_BUFFERS = 4
+_WRITE_BACK = 8 << 20
+_FICLONE = 0x40049409
+
+Sink = Callable[[memoryview], object]
+
+
+class Source(Protocol):
+    def readinto(self, buffer: memoryview, /) -> int: ...
+    def close(self) -> None: ...
+
+
+class Hash(Protocol):
+    def update(self, data: memoryview, /) -> object: ...
+    def hexdigest(self) -> str: ...
+
+
+def new_hash(fast: bool) -> Hash:
+    """BLAKE3 on all cores, or SHA-256."""
+    return blake3(max_threads=blake3.AUTO) if fast else hashlib.sha256()
+
+
+def pump(source: Source, hashes: Sequence[Hash], *sinks: Sink) -> int:
+    """Feed all of `source` to the sinks and, each on its own thread, to the hashes."""
+    workers = [Worker(each.update, _BUFFERS - 1) for each in hashes]
+    total = 0
+    try:
+        for buffer in itertools.cycle(memoryview(bytearray(CHUNK)) for _ in range(_BUFFERS)):
+            count = source.readinto(buffer)
+            if not count:
+                break
+            total += count
+            for worker in workers:
+                worker.send(buffer[:count])
+            for sink in sinks:
+                sink(buffer[:count])
+    finally:
+        for worker in workers:
+            worker.finish()
+    return total
+
+
+def write_all(fd: int, data: bytes | memoryview) -> None:
+    written = os.write(fd, data)
+    while written < len(data):
+        written += os.write(fd, data[written:])
+
+
+class Output:
+    """Writes an open file and keeps the disk busy meanwhile, so that fsync has little left."""
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+        self.size = self._started = 0
+
+    def write(self, data: bytes | memoryview) -> None:
+        write_all(self.fd, data)
+        self.size += len(data)
+        if self.size - self._started >= _WRITE_BACK:
+            # This advice starts write-back, and evicts no page that is still dirty.
+            length = self.size - self._started
+            os.posix_fadvise(self.fd, self._started, length, os.POSIX_FADV_DONTNEED)
+            self._started = self.size
+
+    def clone(self, path: str | os.PathLike[str]) -> bool:
+        """Become a reflink of `path`; False where the file system cannot do that."""
+        with open(path, "rb") as source:
+            try:
+                fcntl.ioctl(self.fd, _FICLONE, source.fileno())
+            except OSError:
+                return False
+        return True
