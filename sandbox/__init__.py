@@ -7,6 +7,7 @@ from sandbox.bubblewrap import SandboxError, bwrap_path
 from sandbox.confinement import check_confinement, confine
 
 if TYPE_CHECKING:
+    from sandbox.box import Sandbox, probe
     from sandbox.values import Opaque, Result
     from schemas.sandbox import Limits
 
@@ -14,14 +15,22 @@ __all__ = [
     "Limits",
     "Opaque",
     "Result",
+    "Sandbox",
     "SandboxError",
     "bwrap_path",
     "check_confinement",
     "confine",
+    "probe",
 ]
 
 # Every confined job imports this package, and few of them run programs.
-_LAZY = {"Limits": "schemas.sandbox", "Opaque": "sandbox.values", "Result": "sandbox.values"}
+_LAZY = {
+    "Sandbox": "sandbox.box",
+    "probe": "sandbox.box",
+    "Limits": "schemas.sandbox",
+    "Opaque": "sandbox.values",
+    "Result": "sandbox.values",
+}
 
 
 def __getattr__(name: str) -> object:
