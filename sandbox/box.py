@@ -12,14 +12,14 @@ from msgspec.structs import asdict, replace
 from sandbox import boundary, escape, harness
 from sandbox.bubblewrap import SandboxError
 from sandbox.client import Client
-from sandbox.values import Result
+from sandbox.values import Result, Status
 from schemas.canonical import digest_of
 from schemas.sandbox import Limits
 
 _DEFAULT = Limits()
 # The probe really runs into each limit, so it sets small ones.
 _SMALL = Limits(memory_bytes=256 << 20, threads=4, open_files=16, files=8, disk_bytes=1 << 16)
-_OVERRUNS = {
+_OVERRUNS: dict[str, tuple[str, dict[str, float], Status]] = {
     "CPU limit": ("while time.process_time() < 1: pass", {"cpu_seconds": 0.01}, "cpu"),
     "sleep limit": ("time.sleep(60)", {"sleep_seconds": 0.01}, "stalled"),
     "output limit": ("print('x' * 200, flush=True)", {"output_bytes": 100}, "output"),
@@ -48,7 +48,7 @@ class Sandbox:
             if self._expected not in (None, self.probe_digest):
                 raise SandboxError(
                     f"the sandbox's probe has digest {self.probe_digest}, not {self._expected}: "
-                    "its boundary or limits differ; use the release and the limits that were planned"
+                    "its boundary or limits differ; use the planned release and limits"
                 )
             unless_proven.pop_all()
         self._client = client
@@ -80,7 +80,7 @@ def _probe(client: Client, limits: Limits) -> str:
         held[name] = result.status == status
     if failed := [name for name, holds in held.items() if not holds]:
         raise SandboxError(
-            f"the sandbox failed its escape probe ({', '.join(failed)}), so it will run no program; "
+            f"the sandbox failed its escape probe ({', '.join(failed)}), so it runs no program; "
             "use an ordinary user, an unmodified cas-run and Bubblewrap 0.4.0 or later"
         )
     return digest_of(

@@ -51,7 +51,7 @@ class Client:
                 # No --die-with-parent: that would tie the keeper to the thread that starts it.
                 self._keeper = subprocess.Popen(
                     _keeper_command(),
-                    stdin=theirs,
+                    stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.PIPE,
                     start_new_session=True,

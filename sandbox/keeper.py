@@ -1,8 +1,8 @@
 """The keeper: a small process that holds the staged runtime and starts every program.
 
 Its stage is a tmpfs in a mount namespace of its own. No other user can reach it, it takes no inode
-on any disk, and the kernel frees it however the keeper ends. The keeper ends when its socket closes.
-For each socket that it is sent, it forks a worker, which runs that socket's programs in turn.
+on any disk, and the kernel frees it however the keeper ends. For each socket that it is sent, it
+forks a worker, which runs that socket's programs in turn. It ends when its own socket closes.
 """
 
 import ctypes
@@ -11,7 +11,6 @@ import os
 import resource
 import signal
 import socket
-import sys
 from contextlib import suppress
 from typing import Any
 
