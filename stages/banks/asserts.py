@@ -79,7 +79,7 @@ def _take_apart(statement: ast.stmt, names: set[str]) -> Test:
     if not isinstance(statement, ast.Assert):
         raise Invalid("a test is not an assert; move other statements to the set-up code")
     lifter = _Lifter(names)
-    check = ast.unparse(lifter.truth(statement.test))
+    check = ast.unparse(lifter.visit(statement.test))
     return Test(tuple(lifter.calls), check)
 
 
@@ -90,18 +90,10 @@ class _Lifter(ast.NodeTransformer):
         self.names = names
         self.calls: list[str] = []
 
-    def truth(self, node: ast.expr) -> ast.AST:
-        """A result that is only tested for truth, such as a regex match, need not be plain data."""
-        match node:
-            case ast.UnaryOp(ast.Not(), operand) if self.is_use(operand):
-                return ast.UnaryOp(ast.Not(), self.lift(f"bool({ast.unparse(operand)})"))
-            case _ if self.is_use(node):
-                return self.lift(f"bool({ast.unparse(node)})")
-        return self.visit(node)
-
     def visit(self, node: ast.AST) -> ast.AST:
         if self.is_use(node):
-            return self.lift(ast.unparse(node))
+            self.calls.append(ast.unparse(node))
+            return ast.Name(f"_{len(self.calls) - 1}")
         if isinstance(node, _SCOPES) and any(map(self.is_use, ast.walk(node))):
             raise Invalid("a test calls the program in a loop or lambda; write one assert a call")
         return self.generic_visit(node)
@@ -115,7 +107,3 @@ class _Lifter(ast.NodeTransformer):
             case ast.Call(inner) | ast.Attribute(inner) | ast.Subscript(inner):
                 return self.is_use(inner)
         return False
-
-    def lift(self, call: str) -> ast.Name:
-        self.calls.append(call)
-        return ast.Name(f"_{len(self.calls) - 1}")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from schemas.canonical import sha256
 from schemas.errors import Invalid
 from stages.banks.asserts import program_of
-from stages.banks.boxes import boxes
+from stages.banks.boxes import last_boxed
 from stages.banks.files import Row, read_rows
 from stages.banks.problems import Assessor, Choice, Domain, Problem, Value, identity_of
 
@@ -38,7 +38,7 @@ class _Parts(NamedTuple):
     instruction: str
     solution: str
     assessor: Assessor
-    aliases: tuple[str, ...] = ()
+    editions: tuple[str, ...] = ()
 
 
 def load_bank(
@@ -95,7 +95,6 @@ def _problem(row: Row, domain: Domain | None, origin: str) -> Problem:
     trainable = row.get("trainable", True)
     if not isinstance(trainable, bool):
         raise Invalid(f"'trainable' is {trainable!r}; write true or false, without quotes")
-    wording = " ".join(parts.question.split())
     return Problem(
         _given_identity(row) or identity_of(domain, problem),
         domain,
@@ -104,7 +103,8 @@ def _problem(row: Row, domain: Domain | None, origin: str) -> Problem:
         parts.assessor,
         trainable=trainable and bool(parts.solution) and not row.get("canary"),
         origin=origin,
-        fingerprints=tuple(sha256(text.encode()) for text in (wording, *parts.aliases)),
+        wording=sha256(" ".join(parts.question.split()).encode()),
+        editions=parts.editions,
     )
 
 
@@ -120,22 +120,17 @@ def _math(row: Row, question: str) -> _Parts:
     if "####" in answer:
         working, _, answer = answer.rpartition("####")
         solution, answer = solution or _CALCULATOR_NOTE.sub("", working).strip(), answer.strip()
-    elif boxed := _last_box(answer):
+    elif boxed := last_boxed(answer):
         solution, answer = solution or answer, boxed
     elif "\n" in answer and not answer.startswith("\\begin"):
         raise Invalid("'answer' has several lines but no final answer; end it with '#### ANSWER'")
-    boxed = _last_box(solution)
+    boxed = last_boxed(solution)
     answer = answer or boxed
     if not answer:
         raise Invalid("the row has no 'answer', and no \\boxed{} in a 'solution'; add one")
     if boxed != answer:
         solution = f"{solution}\nThe answer is $\\boxed{{{answer}}}$.".lstrip()
     return _Parts("math", question, _BOX_IT, solution, Value(answer))
-
-
-def _last_box(text: str) -> str:
-    contents = [box.content for box in boxes(text)]
-    return (contents[-1] or "").strip() if contents else ""
 
 
 def _puzzle(row: Row, question: str) -> _Parts:
@@ -181,11 +176,12 @@ def _code(row: Row, question: str) -> _Parts:
     setup = "\n".join([*_texts(row, ("test_imports",)), _text(row, _SETUP)]).strip()
     program, signatures = program_of(_texts(row, _TESTS), setup, code)
     question = f"{question}\nUse these names and arguments:\n```python\n{signatures}\n```"
-    # Sanitized MBPP rewords MBPP's tasks, but keeps their numbers and names.
+    # Sanitized MBPP rewords MBPP's tasks. It keeps the number, and the name or some arguments.
     task = _text(row, ("task_id",))
-    aliases = (f"{task}\0{program.names}",) if task else ()
+    traits = [*program.names, *(c.partition("(")[2] for t in program.tests for c in t.calls)]
+    editions = tuple(sha256(f"{task}\0{trait}".encode()) for trait in traits) if task else ()
     solution = f"```python\n{code}\n```" if code else ""
-    return _Parts("code", question, _CODE_IT, solution, program, aliases)
+    return _Parts("code", question, _CODE_IT, solution, program, editions)
 
 
 def _key(row: Row, names: tuple[str, ...]) -> str:

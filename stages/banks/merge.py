@@ -14,9 +14,10 @@ def merge_banks(banks: Iterable[Sequence[Problem]]) -> list[Problem]:
     Of rows that are the same problem, the first with an identity of its own is kept, else the
     first; it is trainable only if all are. Raises Invalid, naming both rows, if two disagree.
     """
-    rows = [problem for bank in banks for problem in bank]
+    rows: list[Problem] = []
+    leader: list[int] = []
     first_with: dict[str, int] = {}
-    leader = list(range(len(rows)))
+    editions: dict[str, int] = {}  # of earlier banks only
 
     def find(index: int) -> int:
         while leader[index] != index:
@@ -24,12 +25,21 @@ def merge_banks(banks: Iterable[Sequence[Problem]]) -> list[Problem]:
             index = leader[index]
         return index
 
-    for index, row in enumerate(rows):
-        for key in (row.identity, *row.fingerprints):
-            other = first_with.setdefault(key, index)
-            if other != index:
-                _check_agreement(rows[other], row)
+    for bank in banks:
+        start = len(rows)
+        for index, row in enumerate(bank, start):
+            rows.append(row)
+            leader.append(index)
+            # Editions of a task may correct its tests, so they need not agree.
+            same = {editions[key] for key in row.editions if key in editions}
+            for key in filter(None, (row.identity, row.wording)):
+                other = first_with.setdefault(key, index)
+                if other != index and other not in same:
+                    _check_agreement(rows[other], row)
+                    same.add(other)
+            for other in same:
                 leader[find(index)] = find(other)
+        editions |= {key: index for index, row in enumerate(bank, start) for key in row.editions}
     groups: dict[int, list[Problem]] = {}
     for index, row in enumerate(rows):
         groups.setdefault(find(index), []).append(row)
@@ -42,7 +52,7 @@ def _one_of(group: list[Problem]) -> Problem:
 
 
 def _check_agreement(first: Problem, second: Problem) -> None:
-    same_wording = first.fingerprints[:1] == second.fingerprints[:1]
+    same_wording = first.wording == second.wording
     if (same_wording or first.identity == second.identity) and _answers_differ(first, second):
         raise Invalid(
             f"{second.origin}: duplicate of {first.origin} (identity {first.identity[:8]}), "

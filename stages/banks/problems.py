@@ -51,7 +51,8 @@ class Problem(Frozen, frozen=True):
     assessor: Assessor
     trainable: bool = True
     origin: str = ""  # file and line, for messages
-    fingerprints: tuple[str, ...] = ()  # rows that share one are the same problem
+    wording: str = ""  # digest of the question alone, whatever its white space and domain
+    editions: tuple[str, ...] = ()  # digests that another bank's rewording of this task shares
 
 
 def identity_of(domain: str, problem: str) -> str:

@@ -1,0 +1,55 @@
+"""Grades a completion that states a value, words or an option."""
+
+import re
+from collections.abc import Callable
+
+from stages.banks import Choice, Value
+from stages.grading.choices import lone_option, options_in
+from stages.grading.equality import Symbolic, same_value
+from stages.grading.grades import Grade, verdict
+from stages.grading.notation import tidy, words_of
+from stages.grading.statements import WINDOW, Statement, statements
+from stages.grading.values import is_words, value_in, words_in
+
+
+def grade_answer(assessor: Value | Choice, text: str, symbolic: Symbolic) -> Grade:
+    gold = assessor.answer
+    if isinstance(assessor, Choice):
+        return _grade_choice(assessor, text)
+    if letter := re.fullmatch(r"\(([A-E])\)|\0([A-E])", tidy(gold)):
+        # MATH lists these options in its problem text.
+        return _grade_choice(Choice(letter[1] or letter[2], ("",) * 10), text)
+    if is_words(gold):
+        answer = _last(text, lambda statement: words_in(statement, gold))
+        if isinstance(answer, Grade):
+            return answer
+        return verdict(words_of(answer) == words_of(gold), answer)
+    answer = _last(text, value_in)
+    if isinstance(answer, Grade):
+        return answer
+    return verdict(same_value(gold, answer, symbolic), answer)
+
+
+def _grade_choice(choice: Choice, text: str) -> Grade:
+    answer = _last(text, lambda statement: options_in(statement, choice.options))
+    if isinstance(answer, Grade):
+        letter = answer.reason == "no answer" and lone_option(text, choice.options)
+        if not letter:
+            return answer
+        answer = letter
+    # MMLU sometimes lists the right text under two letters.
+    texts = {chr(ord("A") + index): option for index, option in enumerate(choice.options)}
+    twin = bool(texts.get(answer)) and texts[answer] == texts[choice.answer]
+    return verdict(answer == choice.answer or twin, answer)
+
+
+def _last(text: str, read: Callable[[Statement], str | None]) -> str | Grade:
+    """The last stated answer, or the grade for having none."""
+    for statement in statements(text):
+        if statement.text is None:
+            return Grade(False, None, "cut off")
+        if len(statement.text) > WINDOW:
+            return Grade(False, statement.text[:WINDOW], "different", "the answer is too long")
+        if answer := read(statement):
+            return answer
+    return Grade(False, None, "no answer")

@@ -1,0 +1,104 @@
+"""Reads which option a completion chooses."""
+
+import re
+from collections.abc import Sequence
+from string import ascii_uppercase
+
+from stages.grading.equality import same_value
+from stages.grading.notation import tidy
+from stages.grading.statements import WINDOW, Statement
+
+_MARKUP = re.compile(r"\\(?:text|math)[a-z]*|\\[()\[\] ,]|[$*_`{}\"]")
+_FILLER = re.compile(
+    r"^(?:(?:option|choice|letter|answer|statement|either|both|therefore|thus|then|indeed|still|"
+    r"clearly|definitely|actually|probably|likely|most likely|the (?=option|letter|choice))"
+    r"s?\b[\s,:]*)+",
+    re.IGNORECASE,
+)
+# A lone "A" or "I" before a word is the article or the pronoun, unless that word is a link.
+_LETTER = re.compile(
+    r"[(\[]([A-Za-z])[)\]]|([A-Za-z])(?=\)|[.:]?$|[.:,] )|([B-HJ-Z])(?=[\s,;/])"
+    r"|([AI])(?=[,;/]|\s+(?:[^a-z]|(?:and|or|because|since|as|which|is)\b))"
+)
+_LINK = re.compile(r"(?:[,/&]|\b(?:and|or)\b)(?:\s|\(?or\b|maybe|possibly|perhaps|option)*", re.I)
+_LABEL = re.compile(r"\(([A-Z])\)|\b[Oo]ption ([A-Z])\b")
+_NEGATION = re.compile(r"\b(?:not|neither|none|except)\b|n't", re.IGNORECASE)
+_EXPLANATION = re.compile(r"[,;]?\s(?:because|since|as|which|so|but|while|whereas)\b|, not\b")
+
+
+def options_in(statement: Statement, options: Sequence[str]) -> str | None:
+    """The letter that a statement gives, several if it hedges, or None if it names no option."""
+    letters = ascii_uppercase[: len(options)]
+    text = _FILLER.sub("", _plain(statement.text or ""))
+    quoted = _quoted(text, options)
+    first = _LETTER.match(text)
+    if first and _letter(first) in letters:
+        rest = text[first.end() :].lstrip(").:,- ")
+        own = _letter(first) in _quoted(rest, options)
+        if own or not rest:
+            return _letter(first)
+        if not quoted and statement.form != "bare":
+            return ", ".join(dict.fromkeys([_letter(first), *_linked(text, first.end(), letters)]))
+    clause = _EXPLANATION.split(text)[0]
+    quoted = quoted or _quoted(clause, options) or _quoted(clause.partition(", ")[0], options)
+    if quoted and not (clause != text and " or " in text):
+        return quoted[0]
+    if statement.form in ("bare", "hashes"):
+        return None
+    named = [letter for found in _LABEL.finditer(clause) if (letter := _letter(found)) in letters]
+    if named and statement.closing | (statement.form == "phrase") and not _NEGATION.search(clause):
+        return ", ".join(dict.fromkeys(named))
+    equal = _equal(statement.text or "", options)
+    return equal[0] if equal else statement.text if statement.form == "box" else None
+
+
+def lone_option(text: str, options: Sequence[str]) -> str | None:
+    """The option that is alone on the first or last line, if no other line starts with one."""
+    lines = [_FILLER.sub("", _plain(line[:WINDOW])) for line in text.split("\n")]
+    labelled = [line for line in lines if _LETTER.match(line)]
+    if len({line.lstrip("([")[0] for line in labelled}) == 1:
+        for line in (lines[-1], lines[0]):
+            if line in labelled and (letter := options_in(Statement("bare", line), options)):
+                return letter
+    return None
+
+
+def _linked(text: str, start: int, letters: str) -> list[str]:
+    """The further letters of "(A) or (B)", short of any explanation."""
+    rest = _EXPLANATION.split(text[start:])[0]
+    found = (_LETTER.match(rest, link.end()) for link in _LINK.finditer(rest))
+    return [_letter(f) for f in found if f and f[0].strip("([])") in letters]
+
+
+def _quoted(text: str, options: Sequence[str]) -> list[str]:
+    """The letters of the options whose text this is."""
+    return [
+        letter
+        for letter, option in zip(ascii_uppercase, options, strict=False)
+        if option and _wording(text) == _wording(option)
+    ]
+
+
+def _equal(text: str, options: Sequence[str]) -> list[str]:
+    """The letter of the only option that has this value."""
+    letters = [
+        letter
+        for letter, option in zip(ascii_uppercase, options, strict=False)
+        if re.search(r"\d", tidy(option)[:WINDOW])
+        and same_value(option[:WINDOW], text, lambda gold, answer: False)
+    ]
+    return letters if len(letters) == 1 else []
+
+
+def _letter(found: re.Match[str]) -> str:
+    return found[found.lastindex or 0].upper()
+
+
+def _plain(text: str) -> str:
+    return " ".join(_MARKUP.sub("", text).split())
+
+
+def _wording(text: str) -> str:
+    text = _plain(text).strip(" .")
+    # Case tells apart short options such as the genotypes Aa and AA.
+    return re.sub("^(?:the|an?) ", "", text.lower()) if len(text) > 3 else text

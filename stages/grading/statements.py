@@ -1,0 +1,143 @@
+"""Finds the places where a completion states an answer.
+
+Patterns that scan the whole text have bounded or possessive repeats, and all others see one
+sentence of at most WINDOW characters, so time is linear in the text.
+"""
+
+import re
+from bisect import bisect
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from stages.banks.boxes import boxes
+
+WINDOW = 1_000  # characters of one stated answer
+LOOK_BACK = 50  # statements examined, from the last
+
+Form = Literal[
+    "box",
+    "phrase",  # "the answer is": what follows may be a remark, not an answer
+    "label",  # "Answer:" or "A:": what follows may be the start of the working
+    "hashes",  # "####": what follows may be a Markdown heading
+    "bare",  # no marker, so only an answer and nothing else counts
+]
+
+
+class Statement(NamedTuple):
+    form: Form
+    text: str | None  # None if the completion ends before the answer does
+    closing: bool = True  # a finished sentence, with no working straight after it
+
+
+_SPECIAL_TOKEN = re.compile(r"<[|\uff5c][^<>\n]{1,40}[|\uff5c]>|</s>|<end_of_turn>|<eos>")
+_END_OF_THOUGHT = re.compile(r"</think(?:ing)?>|\[/THINK\]")
+_NOUN = r"(?:answer|(?:correct|right|best|final)[ ](?:option|choice|letter|statement|result))"
+_MARKER = re.compile(
+    rf"""
+      (?P<phrase>\b{_NOUN}s?[*_]{{0,3}}
+        (?:[ ](?:to|for|in|of)[ ][^.\n:]{{1,60}}?|[ ](?:here|then|choice|option))?
+        (?:[ ](?:is|are|(?:would|should|must|will)[ ]be)\b|[ ]?=))
+    | (?P<label>(?:\b|(?<=_)){_NOUN}s?[*_"}}]{{0,3}}[ ]?
+          (?:[:\uff1a]|-[ ]|(?<=[*_]{{2}})(?=[ ][\d$(]))
+        | ^[ #*_]{{0,9}}(?:final[ ])?answer[ *_]{{0,4}}$
+        | ^[ *_]{{0,9}}(?-i:A)[*_]{{0,2}}:(?![^\n]{{0,200}}\n[\s*_]{{0,9}}(?-i:B)[*_]{{0,2}}:)
+        | (?<=[.!?][ ])(?-i:A):(?=[ ]?\S{{1,20}}\s{{0,9}}\Z) | \bans[.:] | <answer>)
+    | (?P<hashes>(?<!\#)\#{{4}}(?!\#))
+    | (?P<after>\b(?:is|as)[ ](?:the|our|my)[ ](?:(?:final|correct|right|best)[ ])?{_NOUN}\b
+        (?![ ](?:to|for|if|when)\b|[*_]{{0,3}}[:?])
+        | (?<=(?-i:[A-Z])[ ]|\)[ ]|\*[ ])is[ ](?:correct|right)\b(?![ ](?:if|only|in|about)\b))
+    """,
+    re.IGNORECASE | re.MULTILINE | re.VERBOSE,
+)
+_NOT_A_CLAIM = re.compile(
+    r"(?:\b(?:if|whether|suppose|assume|assuming|unless)(?: that)?(?: the| our| my)?"
+    r"(?: final| correct)?|\b(?:wrong|incorrect|previous|original|draft|draft's)) \Z",
+    re.IGNORECASE,
+)
+_LEAD = re.compile(r"(?:[\s:\uff1a>}]|[*_]{1,3}(?=[\s:]|\Z)|- (?=\D))*+")
+MATH = (
+    r"\$\$.+?\$\$|\\\[.+?\\\]|\\\(.+?\\\)|\\begin\{[a-z]+\}.+?\\end\{[a-z]+\}"
+    # Between two prices, as in "$5 and $6", there is no formula.
+    r"|(?<!\\)\$(?![\d,.]+\**[ ][a-z]{2})(?:\\.|[^$\\\n])+\$(?!\d)"
+)
+_SENTENCE = re.compile(
+    rf"(?:{MATH}|[ap]\.m\.|Mr?s?\.|Rs\.|Dr\.|\b[A-Z]\.(?= )|(?!</|[.!?][*_\"]*(?:\s|\Z))[^\n])*+",
+    re.DOTALL,
+)
+_JSON_VALUE = re.compile(r'"[^"]*"|[^,}\n]*')
+_LAST_CLAUSE = re.compile(
+    r"(?:.*(?:[.!?:,] |\n|\b(?:so|thus|hence|therefore|that) ))?", re.I | re.S
+)
+_NUMBERED_STEP = re.compile(r"\**\d+[.)]\**[ ]+\**[A-Za-z]")
+_CLOSING = re.compile(r"(?:[.!][^\d\n]*|[ ]*(?=\n|</))(?:\n[ ]*\n|\n?\Z|</)")
+_CONCLUSION = re.compile(
+    r"(?:^|(?<=\. ))\**(?:Therefore|Thus|Hence|So|In total|In conclusion)\b,? "
+    r"((?:[^.]|\.(?! ))*)[.!]\**$"
+)
+
+
+def reply_of(completion: str) -> str:
+    """The text without control tokens and with plain line ends."""
+    return _SPECIAL_TOKEN.sub("\n", completion.replace("\r\n", "\n")).strip()
+
+
+def statements(text: str) -> Iterator[Statement]:
+    """Every place that may state the answer, last first."""
+    found = boxes(text)
+    starts = [box.start for box in found]
+    places: list[tuple[int, re.Match[str] | Statement]] = []
+    for box in found:
+        content = box.content
+        if content and (label := _MARKER.search(content, 0, 40)):
+            content = content[label.end() :].lstrip(":} ")
+        places.append((box.start, Statement("box", content)))
+    for marker in _MARKER.finditer(text):
+        before = bisect(starts, marker.start())
+        # A marker inside a box adds nothing to it, nor does "is the answer" just after one.
+        reach = 30 if marker.lastgroup == "after" else 0
+        if not before or found[before - 1].end + reach <= marker.start():
+            places.append((marker.start(), marker))
+    places.sort(key=lambda place: place[0], reverse=True)
+    for _, place in places[:LOOK_BACK]:
+        if statement := place if isinstance(place, Statement) else _read(text, place):
+            yield statement
+    yield from _unmarked(_END_OF_THOUGHT.split(text)[-1].strip())
+
+
+def _read(text: str, marker: re.Match[str]) -> Statement | None:
+    before = text[max(0, marker.start() - 80) : marker.start()]
+    if _NOT_A_CLAIM.search(before):
+        return None
+    if marker.lastgroup == "after":
+        return Statement("bare", _LAST_CLAUSE.sub("", before, count=1).strip())
+    lead = _matched(_LEAD, text[marker.end() : marker.end() + WINDOW])
+    rest = text[marker.end() + len(lead) :][:WINDOW]
+    sentence = _matched(_JSON_VALUE if '"' in marker[0] else _SENTENCE, rest)
+    form: Form = "phrase" if marker["phrase"] else "label" if marker["label"] else "hashes"
+    if not rest.strip("$*\\([ \n"):
+        return Statement(form, None) if form != "hashes" else None
+    is_step = (form == "hashes" or "\n" in lead) and _NUMBERED_STEP.match(rest)
+    if is_step or rest.startswith("?", len(sentence)):
+        return None
+    return Statement(form, sentence.strip(), bool(_CLOSING.match(rest, len(sentence))))
+
+
+def _unmarked(text: str) -> Iterator[Statement]:
+    """A reply that is nothing but the answer, or that visibly ends in a conclusion."""
+    earlier, _, last_line = text.rpartition("\n")
+    if len(last_line) > WINDOW:
+        return
+    if not earlier:
+        yield Statement("bare", text.removesuffix("."))
+    # Any line of a working may start with "So"; a paragraph of its own, or bold, is a result.
+    if conclusion := _CONCLUSION.search(last_line):
+        bold = re.findall(r"\*\*([^*]+)\*\*", conclusion[1])
+        if len(bold) == 1:
+            yield Statement("bare", bold[0])
+        if earlier.endswith("\n"):
+            yield Statement("label", conclusion[1])
+
+
+def _matched(pattern: re.Pattern[str], text: str) -> str:
+    found = pattern.match(text)
+    return found[0] if found else ""
