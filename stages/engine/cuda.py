@@ -1,0 +1,162 @@
+"""The executor for CUDA: Triton kernels for everything but the large products, in CUDA graphs."""
+
+# mypy: disable-error-code="import-not-found, import-untyped, no-untyped-call"
+
+import functools
+import inspect
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+import torch
+import triton
+from torch import Tensor, nn
+
+from stages.engine import kernels
+from stages.engine.executor import Attend, Batch, Executor, Layer
+from stages.engine.products import Products
+from stages.engine.schedule import PAGE, Capacity, Step
+
+_ROWS = 2048
+_SLOTS = 512
+_LANES = 64  # query rows in one attention program
+_ATTENTION = {"num_warps": 4, "num_stages": 3}
+
+
+class CudaExecutor(Executor):
+    granule = 64
+
+    def __init__(self, model: Any) -> None:
+        self.products = Products(tile=256)
+        super().__init__(model)
+        self.lanes = max(_LANES, triton.next_power_of_2(self.sharing))
+        self.capacity = Capacity(_ROWS, _SLOTS, span=self.lanes // self.sharing)
+        self.pool = torch.cuda.graph_pool_handle()
+        self.stream = torch.cuda.Stream(self.device)
+        self.inputs: dict[int, Tensor] = {}
+        self.graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
+
+    def free_bytes(self) -> int:
+        torch.cuda.empty_cache()
+        # Room for activations, which graphs keep as well, for logits, and for the libraries.
+        widths = 8 * _ROWS * self.config.intermediate_size + 4 * _SLOTS * self.config.vocab_size
+        reserve: int = widths * self.dtype.itemsize + 2**30
+        return torch.cuda.mem_get_info(self.device)[0] - reserve
+
+    def replacement(self, module: Any) -> Layer | None:
+        if isinstance(module, nn.Linear):
+            return partial(self.products, weight=module.weight, bias=module.bias)
+        if hasattr(module, "lora_A") and not (module.merged or module.disable_adapters):
+            return partial(_lora, weakref.proxy(module))
+        if hasattr(module, "variance_epsilon"):
+            return partial(_norm, module.weight, module.variance_epsilon)
+        if hasattr(module, "gate_proj"):
+            return partial(_mlp, module.gate_proj, module.up_proj, module.down_proj)
+        if hasattr(module, "q_proj"):
+            return partial(_with_fused_rotary(type(module).forward), weakref.proxy(module))
+        return None
+
+    def attention(self, batch: Batch) -> Attend:
+        rows = len(batch.tokens)
+        spans = min(rows, _SLOTS + rows // self.capacity.span)
+        heads, dim = self.cell
+
+        def attend(queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+            queries = queries.contiguous()
+            kernels.attention[(spans * heads,)](
+                *(queries, keys, values, self.table, self.table.shape[1]),
+                *(batch.starts, batch.counts, batch.slots, batch.positions, scale),
+                *(heads, self.sharing, dim, PAGE, self.lanes),
+                **_ATTENTION,
+            )
+            return queries
+
+        return attend
+
+    def logits(self, step: Step) -> Tensor:
+        with torch.cuda.device(self.device), _whole_sums():
+            return super().logits(step)
+
+    def run(self, packed: Tensor) -> Tensor:
+        rows = packed.shape[1]
+        if rows not in self.inputs:
+            # Probes and compilation cannot be captured, and many heights never come again.
+            self.inputs[rows] = packed.to(self.device)
+            return super().run(self.inputs[rows])
+        self.inputs[rows].copy_(packed)
+        if rows not in self.graphs:
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.stream(self.stream):
+                graph.capture_begin(self.pool, capture_error_mode="thread_local")
+                try:
+                    self.graphs[rows] = graph, super().run(self.inputs[rows])
+                finally:
+                    graph.capture_end()
+        graph, hidden = self.graphs[rows]
+        graph.replay()
+        return hidden
+
+
+@contextmanager
+def _whole_sums() -> Iterator[None]:
+    """Keep cuBLAS from splitting a sum among blocks, so that all heights pass their probes."""
+    matmul = torch.backends.cuda.matmul
+    names = [f"allow_{dtype}_reduced_precision_reduction" for dtype in ("bf16", "fp16")]
+    before = {name: (getattr(matmul, name), getattr(matmul, f"{name}_split_k")) for name in names}
+    library = torch.backends.cuda.preferred_blas_library()
+    try:
+        torch.backends.cuda.preferred_blas_library("cublaslt")
+        for name in names:
+            setattr(matmul, name, (False, False))
+        yield
+    finally:
+        torch.backends.cuda.preferred_blas_library(library)
+        for name, value in before.items():
+            setattr(matmul, name, value)
+
+
+@functools.cache
+def _with_fused_rotary(forward: Layer) -> Layer:
+    """An attention class's own code, with other functions behind two of its global names."""
+    forward = inspect.unwrap(forward)
+    names = forward.__globals__ | {"apply_rotary_pos_emb": _rotary}
+    if scale := names.get("get_llama_4_attn_scale"):
+        # Ministral scales queries by position, alike in every layer: compute it once a step.
+        names["get_llama_4_attn_scale"] = functools.lru_cache(maxsize=1)(scale)
+    return FunctionType(forward.__code__, names, None, forward.__defaults__, forward.__closure__)
+
+
+def _rotary(queries: Tensor, keys: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
+    q, k = (x.transpose(1, 2).contiguous() for x in (queries, keys))  # [1, rows, heads, dim]
+    _, rows, heads, dim = q.shape
+    kernels.rotary[(rows,)](q, k, cos.contiguous(), sin.contiguous(), heads, k.shape[2], dim)
+    return q.transpose(1, 2), k.transpose(1, 2)
+
+
+def _norm(weight: Tensor, epsilon: float, x: Tensor) -> Tensor:
+    x, width = x.contiguous(), x.shape[-1]
+    out, block = torch.empty_like(x), triton.next_power_of_2(width)
+    warps = min(max(block // 512, 1), 8)
+    kernels.rms_norm[(x.numel() // width,)](x, weight, out, epsilon, width, block, num_warps=warps)
+    return out
+
+
+def _mlp(gate: Layer, up: Layer, down: Layer, x: Tensor) -> Any:
+    gates, block = gate(x), 2048
+    rows, width = gates.shape[-2:]
+    kernels.gate[rows, triton.cdiv(width, block)](gates, up(x), width, block)
+    return down(gates)
+
+
+def _lora(layer: Any, x: Tensor) -> Any:
+    out, rows = layer.base_layer(x), 16  # `granule` is a multiple of it
+    for name in filter(layer.lora_A.__contains__, layer.active_adapters):
+        down, up, scale = layer.lora_A[name].weight, layer.lora_B[name].weight, layer.scaling[name]
+        (rank, width), grid = down.shape, (x.shape[-2] // rows,)
+        kernels.lora[grid](
+            x.contiguous(), down, up, out, float(scale), width, len(up), rank, rows, 256
+        )
+    return out

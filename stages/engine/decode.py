@@ -1,0 +1,82 @@
+"""Checks the prompts, then alternates between the scheduler and the executor."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from schemas.errors import Invalid
+from stages.engine.cpu import CpuExecutor
+from stages.engine.executor import Executor
+from stages.engine.schedule import Request, Scheduler, Step
+from stages.engine.support import obstacle
+
+
+def generate(
+    model: Any,
+    prompts: Sequence[Sequence[int]],
+    *,
+    max_new_tokens: int | Sequence[int],
+    stop: Collection[int],
+    progress: Callable[[int, int], None] | None = None,
+) -> list[list[int]]:
+    """The greedy continuation of each prompt, with its stop token if it reached one.
+
+    On one kind of device and in one environment, a prompt's tokens do not depend on the other
+    prompts. `model` is a transformers model or a PeftModel, and is left unchanged. `progress` gets
+    the number of finished prompts and the total. Raises Invalid, before anything is generated, for
+    a model that the engine does not support and for a prompt that cannot fit.
+    """
+    if reason := obstacle(model):
+        raise Invalid(f"the fast engine cannot run this model: {reason}; use the reference engine")
+    limits = [max_new_tokens] * len(prompts) if isinstance(max_new_tokens, int) else max_new_tokens
+    if len(limits) != len(prompts):
+        raise Invalid(f"max_new_tokens has {len(limits)} entries for {len(prompts)} prompts")
+    requests = [Request(prompt, limit) for prompt, limit in zip(prompts, limits, strict=True)]
+    for number, request in enumerate(requests):
+        _check(request, f"prompt {number}", model.config.get_text_config())
+    if requests:
+        executor = executor_for(model)
+        scheduler = Scheduler(requests, stop, executor.capacity, executor.free_pages())
+        done = 0
+        for _, _, ended in steps(executor, scheduler):
+            done += ended
+            if progress and ended:
+                progress(done, len(requests))
+    return [request.output for request in requests]
+
+
+def executor_for(model: Any) -> Executor:
+    if model.get_decoder().device.type == "cpu":
+        return CpuExecutor(model)
+    from stages.engine.cuda import CudaExecutor  # CPU builds of torch come without Triton
+
+    return CudaExecutor(model)
+
+
+@torch.inference_mode()
+def steps(executor: Executor, scheduler: Scheduler) -> Iterator[tuple[Step, Tensor, int]]:
+    """Run to the end, yielding each step, its logits and the number of requests that it ended."""
+    executor.allocate(scheduler)
+    while step := scheduler.plan():
+        logits = executor.logits(step)
+        yield step, logits, scheduler.record(step, logits.argmax(-1).tolist())
+
+
+def _check(request: Request, name: str, config: Any) -> None:
+    length = len(request.prompt)
+    if not length:
+        raise Invalid(f"{name} is empty; give it at least one token")
+    if request.limit < 1:
+        raise Invalid(f"max_new_tokens is {request.limit} for {name}; it must be at least 1")
+    if length + request.limit > config.max_position_embeddings:
+        raise Invalid(
+            f"{name} has {length:,} tokens and may get {request.limit:,} more, but the model's "
+            f"context is {config.max_position_embeddings:,}; shorten it or lower max_new_tokens"
+        )
+    if min(request.prompt) < 0 or max(request.prompt) >= config.vocab_size:
+        raise Invalid(
+            f"{name} has a token outside the model's vocabulary of {config.vocab_size:,}; "
+            "encode it with the model's own tokenizer"
+        )

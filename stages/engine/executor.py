@@ -1,0 +1,136 @@
+"""Runs steps through transformers' own modules, over a paged cache. Devices fill in the rest."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import AttentionInterface
+
+from stages.engine.schedule import PAGE, Capacity, Scheduler, Step
+
+ATTENTION = "cas_run_paged"
+
+Layer = Callable[..., Any]
+# Queries [rows, heads, dim], then one layer's keys and values [cells, kv heads, dim], and a scale.
+Attend = Callable[[Tensor, Tensor, Tensor, float], Tensor]
+
+
+class Batch(NamedTuple):
+    """The lists of a `Step` on the device, all padded to one length."""
+
+    tokens: Tensor
+    positions: Tensor
+    slots: Tensor
+    pages: Tensor
+    starts: Tensor
+    counts: Tensor
+    picks: Tensor
+
+
+class Executor(ABC):
+    """Holds a twin of the model: the same classes and weights, with some operations replaced.
+
+    The model itself is never changed, so there is nothing to undo after an error.
+    """
+
+    capacity: Capacity
+    granule: int  # numbers of rows are padded to multiples of this
+
+    def __init__(self, model: Any) -> None:
+        AttentionInterface.register(ATTENTION, _attention)
+        decoder = model.get_decoder()
+        self.device: torch.device = decoder.device
+        self.dtype: torch.dtype = decoder.dtype
+        self.config = copy.deepcopy(decoder.config)
+        self.config._attn_implementation = ATTENTION
+        self.decoder = self._twin(decoder)
+        self.head = self._twin(model.get_output_embeddings())
+        self.cell = (self.config.num_key_value_heads, decoder.layers[0].self_attn.head_dim)
+        self.sharing: int = self.config.num_attention_heads // self.config.num_key_value_heads
+
+    @abstractmethod
+    def free_bytes(self) -> int:
+        """The memory that the cache may take."""
+
+    @abstractmethod
+    def attention(self, batch: Batch) -> Attend:
+        """Causal attention for this batch, each span computed without regard to the others."""
+
+    @abstractmethod
+    def replacement(self, module: Any) -> Layer | None:
+        """This device's `forward` for a module of the twin, or None to keep the module's own."""
+
+    def free_pages(self) -> int:
+        layers: int = self.config.num_hidden_layers
+        heads, dim = self.cell
+        page: int = layers * 2 * PAGE * heads * dim * self.dtype.itemsize
+        return max(self.free_bytes() // page - 1, 0)
+
+    def allocate(self, scheduler: Scheduler) -> None:
+        """Make the cache, with a spare slot and page that the padding rows write to."""
+        self.spare_slot, self.spare_page = scheduler.slots, scheduler.pages
+        shape = (self.config.num_hidden_layers, 2, (scheduler.pages + 1) * PAGE, *self.cell)
+        self.cache = torch.empty(shape, dtype=self.dtype, device=self.device)
+        self.table = self.cache.new_zeros(scheduler.slots + 1, scheduler.width, dtype=torch.int64)
+
+    def logits(self, step: Step) -> Tensor:
+        """Run one step, and return [picks, vocabulary]."""
+        packed = np.zeros((len(Batch._fields), self._padded(len(step.tokens))), np.int64)
+        packed[Batch._fields.index("slots")] = self.spare_slot
+        packed[Batch._fields.index("pages")] = self.spare_page
+        for line, name in zip(packed, Batch._fields, strict=True):
+            values = getattr(step, name)
+            line[: len(values)] = values
+        picked = self.run(torch.from_numpy(packed))[: self._padded(len(step.picks))]
+        logits: Tensor = self.head(picked)
+        return logits[: len(step.picks)]
+
+    def run(self, packed: Tensor) -> Tensor:
+        """A packed batch to the final hidden states [rows, hidden], those of the picks first."""
+        batch = Batch(*packed)
+        self.table[batch.slots, batch.positions // PAGE] = batch.pages
+        hidden: Tensor = self.decoder(
+            input_ids=batch.tokens[None],
+            position_ids=batch.positions[None],
+            use_cache=False,
+            paged=(self.cache, batch.pages * PAGE + batch.positions % PAGE, self.attention(batch)),
+        ).last_hidden_state
+        return hidden[0, batch.picks]
+
+    def _padded(self, rows: int) -> int:
+        """Few distinct heights mean few probes and graphs; the waste stays under an eighth."""
+        granule = max(self.granule, 1 << max(rows.bit_length() - 4, 0))
+        return max(-(-rows // granule), 1) * granule
+
+    def _twin(self, module: Any) -> Any:
+        twin = copy.copy(module)
+        vars(twin).pop("forward", None)  # a wrapper put there would call the original
+        twin.training = False
+        twin._modules = {name: self._twin(child) for name, child in module._modules.items()}
+        if "config" in vars(twin):
+            twin.config = self.config
+        if forward := self.replacement(twin):
+            twin.forward = forward
+        return twin
+
+
+def _attention(
+    module: Any,
+    query: Tensor,  # [1, heads, rows, dim]
+    key: Tensor,  # [1, kv heads, rows, dim]
+    value: Tensor,
+    mask: None,
+    *,
+    scaling: float,
+    paged: tuple[Tensor, Tensor, Attend],
+    **_: Any,
+) -> tuple[Tensor, None]:
+    cache, cells, attend = paged
+    keys, values = cache[module.layer_idx]
+    keys.index_copy_(0, cells, key[0].transpose(0, 1))
+    values.index_copy_(0, cells, value[0].transpose(0, 1))
+    return attend(query[0].transpose(0, 1), keys, values, scaling), None

@@ -1,0 +1,135 @@
+"""Triton kernels. None lets one row affect another, and each has one block shape for all batches.
+
+No argument that varies with the batch is specialized on, so each kernel compiles once per model.
+"""
+
+# mypy: disable-error-code="import-not-found, import-untyped, no-untyped-def, untyped-decorator"
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def rms_norm(x, weight, out, epsilon, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+    """One program per row."""
+    columns = tl.arange(0, BLOCK)
+    inside = columns < WIDTH
+    at = tl.program_id(0) * WIDTH + columns
+    row = tl.load(x + at, inside, 0.0).to(tl.float32)
+    scale = tl.rsqrt(tl.sum(row * row) / WIDTH + epsilon)
+    tl.store(out + at, row * scale * tl.load(weight + columns, inside).to(tl.float32), inside)
+
+
+@triton.jit
+def gate(gates, ups, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+    """silu(gates) * ups, into `gates`. One program per row and block of columns."""
+    columns = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    inside = columns < WIDTH
+    at = tl.program_id(0) * WIDTH + columns
+    x = tl.load(gates + at, inside).to(tl.float32)
+    tl.store(gates + at, x * tl.sigmoid(x) * tl.load(ups + at, inside).to(tl.float32), inside)
+
+
+@triton.jit
+def _rotate(x, cos, sin, HEADS: tl.constexpr, DIM: tl.constexpr):
+    heads = tl.arange(0, triton.next_power_of_2(HEADS))[:, None]
+    low = x + (tl.program_id(0) * HEADS + heads) * DIM + tl.arange(0, DIM // 2)
+    a = tl.load(low, heads < HEADS).to(tl.float32)
+    b = tl.load(low + DIM // 2, heads < HEADS).to(tl.float32)
+    tl.store(low, a * cos - b * sin, heads < HEADS)
+    tl.store(low + DIM // 2, b * cos + a * sin, heads < HEADS)
+
+
+@triton.jit
+def rotary(
+    queries, keys, cosines, sines, HEADS: tl.constexpr, KV_HEADS: tl.constexpr, DIM: tl.constexpr
+):
+    """In place, one program per row. The two halves of a row of `cosines` or `sines` are equal."""
+    at = tl.program_id(0) * DIM + tl.arange(0, DIM // 2)[None, :]
+    cos = tl.load(cosines + at).to(tl.float32)
+    sin = tl.load(sines + at).to(tl.float32)
+    _rotate(queries, cos, sin, HEADS, DIM)
+    _rotate(keys, cos, sin, KV_HEADS, DIM)
+
+
+@triton.jit
+def lora(
+    x,
+    down,  # [RANK, IN]
+    up,  # [OUT, RANK]
+    out,
+    scale,
+    IN: tl.constexpr,
+    OUT: tl.constexpr,
+    RANK: tl.constexpr,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    """out += scale * x @ down.T @ up.T, in float32. One program per ROWS rows."""
+    rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
+    ranks = tl.arange(0, max(triton.next_power_of_2(RANK), 16))
+    narrow = tl.zeros((ROWS, ranks.shape[0]), tl.float32)
+    for first in range(0, IN, BLOCK):
+        at = first + tl.arange(0, BLOCK)
+        a = tl.load(x + rows * IN + at, at[None, :] < IN, 0.0)
+        b = tl.load(down + ranks * IN + at[:, None], (ranks < RANK) & (at[:, None] < IN), 0.0)
+        narrow = tl.dot(a.to(tl.float32), b.to(tl.float32), narrow, input_precision="tf32x3")
+    for first in tl.range(0, OUT, BLOCK, num_stages=3):
+        at = first + tl.arange(0, BLOCK)
+        b = tl.load(up + at * RANK + ranks[:, None], (ranks[:, None] < RANK) & (at < OUT), 0.0)
+        base = tl.load(out + rows * OUT + at, at[None, :] < OUT).to(tl.float32)
+        delta = tl.dot(narrow, b.to(tl.float32), input_precision="tf32x3")
+        tl.store(out + rows * OUT + at, base + scale * delta, at[None, :] < OUT)
+
+
+@triton.jit(do_not_specialize=["width"])
+def attention(
+    queries,  # [rows, KV_HEADS * SHARING, DIM]; the result replaces them
+    keys,  # [cells, KV_HEADS, DIM]
+    values,
+    table,  # [slots, width]
+    width,
+    starts,
+    counts,
+    slots,
+    positions,
+    scale,
+    KV_HEADS: tl.constexpr,
+    SHARING: tl.constexpr,
+    DIM: tl.constexpr,
+    PAGE: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    """Causal attention by online softmax, page by page. One program per span and kv head."""
+    span, head = tl.program_id(0) // KV_HEADS, tl.program_id(0) % KV_HEADS
+    count = tl.load(counts + span).to(tl.int32)
+    if count == 0:
+        return
+    start = tl.load(starts + span)
+    first = tl.load(positions + start).to(tl.int32)
+    pages = table + tl.load(slots + start) * width
+
+    lanes, dims, cells = tl.arange(0, BLOCK)[:, None], tl.arange(0, DIM), tl.arange(0, PAGE)
+    row = lanes // SHARING
+    mine = queries + (((start + row) * KV_HEADS + head) * SHARING + lanes % SHARING) * DIM + dims
+    q = tl.load(mine, row < count, 0.0)
+    within = (cells[:, None] * KV_HEADS + head) * DIM + dims
+
+    peak = tl.full((BLOCK,), float("-inf"), tl.float32)
+    total = tl.zeros((BLOCK,), tl.float32)
+    mixed = tl.zeros((BLOCK, DIM), tl.float32)
+    for page in range(tl.cdiv(first + count, PAGE)):
+        at = tl.load(pages + page) * (PAGE * KV_HEADS * DIM)
+        seen = page * PAGE + cells
+        written = seen[:, None] < first + count
+        k = tl.load(keys + at + within, written, 0.0)
+        v = tl.load(values + at + within, written, 0.0)
+        scores = tl.dot(q, tl.trans(k), input_precision="ieee") * (scale * 1.4426950408889634)
+        scores = tl.where(seen <= first + row, scores, float("-inf"))
+        higher = tl.maximum(peak, tl.max(scores, 1))
+        weights = tl.exp2(scores - higher[:, None])
+        decay = tl.exp2(peak - higher)
+        total = total * decay + tl.sum(weights, 1)
+        mixed = tl.dot(weights.to(v.dtype), v, mixed * decay[:, None], input_precision="ieee")
+        peak = higher
+    tl.store(mine, mixed / total[:, None], row < count)

@@ -1,0 +1,164 @@
+"""Which tokens go through the model at each step, and which pages of the cache hold them.
+
+Nothing here touches a tensor or a device.
+"""
+
+from collections import deque
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from schemas.errors import Invalid
+
+PAGE = 64  # tokens in one page of the cache
+
+
+def pages_for(tokens: int) -> int:
+    return -(-tokens // PAGE)
+
+
+class Capacity(NamedTuple):
+    """What one step can take. `rows` is at least `slots + span`, so a prompt always advances."""
+
+    rows: int  # tokens in a step
+    slots: int  # requests running at once
+    span: int  # prompts are cut at multiples of this, wherever the steps happen to end
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    """One prompt and what has been generated for it."""
+
+    prompt: Sequence[int]
+    limit: int
+    output: list[int] = field(default_factory=list)
+    cached: int = 0
+    slot: int = -1
+    pages: list[int] = field(default_factory=list)
+
+    @property
+    def longest(self) -> int:
+        """The most tokens it can have in the cache: its last one is never fed back."""
+        return len(self.prompt) + self.limit - 1
+
+
+@dataclass(slots=True)
+class Step:
+    """One pass of the model. A row is one token; a span is consecutive rows of one request."""
+
+    tokens: list[int] = field(default_factory=list)  # by row
+    positions: list[int] = field(default_factory=list)  # by row
+    slots: list[int] = field(default_factory=list)  # by row
+    pages: list[int] = field(default_factory=list)  # by row: the page that holds its position
+    starts: list[int] = field(default_factory=list)  # by span: its first row
+    counts: list[int] = field(default_factory=list)  # by span: its number of rows
+    picks: list[int] = field(default_factory=list)  # the rows that give a next token
+    requests: list[Request] = field(default_factory=list)  # by pick
+
+
+class Scheduler:
+    """Continuous batching: every step extends each running request and fills up with prompts.
+
+    Pages are taken as tokens arrive. A request starts only if the pages suffice at every future
+    step even when no request stops early, so none is ever evicted or computed twice.
+    """
+
+    def __init__(
+        self, requests: Sequence[Request], stop: Collection[int], capacity: Capacity, pages: int
+    ) -> None:
+        for number, request in enumerate(requests):
+            if pages_for(request.longest) > pages:
+                raise Invalid(
+                    f"prompt {number} needs a cache of {request.longest:,} tokens, but the free "
+                    f"memory holds {pages * PAGE:,}; shorten it or use a device with more memory"
+                )
+        self.stop = frozenset(stop)
+        self.capacity = capacity
+        # The longest go first, so that a shard does not end on a few stragglers.
+        self.waiting = deque(sorted(requests, key=lambda r: (-r.limit, -len(r.prompt))))
+        self.running: dict[Request, NDArray[np.int64]] = {}  # with its booking from `began` on
+        self.began: dict[Request, int] = {}
+        self.clock = 0
+
+        needs = sorted((pages_for(request.longest) for request in requests), reverse=True)
+        self.slots = min(capacity.slots, len(requests))
+        self.pages = min(pages, sum(needs[: self.slots]))
+        self.width = max(needs, default=0)  # the most pages of one request
+        self.free_slots = list(reversed(range(self.slots)))
+        self.free_pages = list(reversed(range(self.pages)))
+        # Pages promised for this step, the next, and so on.
+        self.booked = np.zeros(max(map(self._lifetime, requests), default=0), np.int64)
+
+    def plan(self) -> Step | None:
+        """The next step, or None when every request has ended. Follow it with `record`."""
+        step = Step()
+        unread = None
+        for request in self.running:
+            if request.output:
+                self._feed(step, request, request.output[-1:])
+            else:
+                unread = request
+        span = self.capacity.span
+        while len(step.tokens) + span <= self.capacity.rows and (unread := unread or self._admit()):
+            self._feed(step, unread, unread.prompt[unread.cached : unread.cached + span])
+            if unread.cached == len(unread.prompt):
+                unread = None
+        return step if step.tokens else None
+
+    def record(self, step: Step, tokens: Sequence[int]) -> int:
+        """Take the token of each pick, and return how many requests that ended."""
+        before = len(self.running)
+        for request, token in zip(step.requests, tokens, strict=True):
+            request.output.append(token)
+            if self.ended(request):
+                self._release(request)
+        self.clock += 1
+        self.booked = np.append(self.booked[1:], 0)
+        return before - len(self.running)
+
+    def ended(self, request: Request) -> bool:
+        return request.output[-1] in self.stop or len(request.output) == request.limit
+
+    def _feed(self, step: Step, request: Request, tokens: Sequence[int]) -> None:
+        step.starts.append(len(step.tokens))
+        step.counts.append(len(tokens))
+        for position, token in enumerate(tokens, request.cached):
+            if position % PAGE == 0:
+                request.pages.append(self.free_pages.pop())
+            step.tokens.append(token)
+            step.positions.append(position)
+            step.slots.append(request.slot)
+            step.pages.append(request.pages[-1])
+        request.cached += len(tokens)
+        if request.cached >= len(request.prompt):
+            step.picks.append(len(step.tokens) - 1)
+            step.requests.append(request)
+
+    def _lifetime(self, request: Request) -> int:
+        """The most steps that a request can run: its prompt gets the rows that others leave."""
+        rows, slots, span = self.capacity
+        return -(-len(request.prompt) // ((rows - slots) // span * span)) + request.limit
+
+    def _admit(self) -> Request | None:
+        if not (self.waiting and self.free_slots):
+            return None
+        request = self.waiting[0]
+        lengths = len(request.prompt) + np.arange(self._lifetime(request))
+        booking = -(-lengths.clip(max=request.longest) // PAGE)
+        booked = self.booked[: len(booking)]
+        if (booked + booking).max() > self.pages:
+            return None
+        booked += booking
+        request.slot = self.free_slots.pop()
+        self.running[request] = booking
+        self.began[request] = self.clock
+        return self.waiting.popleft()
+
+    def _release(self, request: Request) -> None:
+        unused = self.running.pop(request)[self.clock - self.began.pop(request) :]
+        self.booked[: len(unused)] -= unused
+        self.free_slots.append(request.slot)
+        self.free_pages += request.pages
