@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from decimal import Decimal
 from fractions import Fraction
-from typing import SupportsIndex
+from typing import Any, SupportsIndex
 
 from schemas.errors import Invalid
 from schemas.jobs import Comparison, Relation
@@ -78,7 +78,7 @@ class Check:
 
 def comparisons(returned: object) -> tuple[Comparison, ...]:
     """What a gate returned, as stored; raises Invalid unless that is one or more checks."""
-    checks = list(returned) if isinstance(returned, Iterable) else [returned]
+    checks: list[Any] = list(returned) if isinstance(returned, Iterable) else [returned]
     if not checks or not all(isinstance(check, Check) for check in checks):
         raise Invalid("the gate gave no list of checks; return at least one Check")
     [((_, name), uses)] = Counter((check.group, check.name) for check in checks).most_common(1)

@@ -1,6 +1,7 @@
 """References to data, which an experiment file passes to stages."""
 
 import re
+from collections.abc import Sequence
 from os import PathLike, fspath
 from typing import Self
 
@@ -9,6 +10,8 @@ from msgspec.structs import replace
 
 from schemas.errors import Invalid
 from schemas.plan import Input
+
+BY_MANIFEST = "manifest:"  # marks a pin until planning has found its tree
 
 
 class Ref(msgspec.Struct, frozen=True):
@@ -33,14 +36,19 @@ class Ref(msgspec.Struct, frozen=True):
 
 
 def pin(
-    digest: str, *, source: str | PathLike[str] | None = None, fetch: tuple[str, ...] = ()
+    digest: str,
+    *,
+    source: str | PathLike[str] | None = None,
+    fetch: Sequence[str] = (),
+    manifest: bool = False,
 ) -> Ref:
     """An input named by its digest.
 
     If the store lacks it, it is taken from `source`: a path, or `hf://repo@revision`, of which
-    `fetch` patterns select files. Other bytes than the digest names are refused.
+    `fetch` patterns select files. Other bytes than the digest names are refused. With `manifest`,
+    the digest is that of the manifest with which `cas put --manifest` stored a folder.
     """
-    edge = Input("", pin=full_digest(digest, "pin"))
+    edge = Input("", pin=BY_MANIFEST * manifest + full_digest(digest, "pin"))
     return Ref(edge, None if source is None else fspath(source), tuple(fetch))
 
 

@@ -1,7 +1,7 @@
 """The one canonical encoding: JSON in UTF-8, keys sorted, no white space."""
 
 import hashlib
-from typing import Annotated, TypeVar
+from typing import Annotated, TypeVar, dataclass_transform
 
 import msgspec
 
@@ -12,6 +12,7 @@ T = TypeVar("T")
 Digest = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 
 
+@dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))
 class Frozen(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Base of every stored record."""
 

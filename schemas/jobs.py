@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from msgspec import field
+
 from schemas.canonical import Digest, Frozen
 from schemas.exhibits import Exhibit
 from schemas.seals import Opening
@@ -74,7 +76,7 @@ class Comparison(Frozen):
 class Findings(Frozen):
     """What the stage's own code reported."""
 
-    counters: dict[str, int | float] = {}
+    counters: dict[str, int | float] = field(default_factory=dict)
     exhibits: tuple[Exhibit, ...] = ()
     checks: tuple[Comparison, ...] = ()
 
@@ -99,7 +101,7 @@ class Receipt(Frozen):
     log: Digest | None
     confined: bool = False
     usage: Usage = Usage()
-    findings: Findings = Findings()
+    findings: Findings = field(default_factory=Findings)
     account: Account | None = None  # where the scheduler gave the proof of death
 
 

@@ -1,0 +1,106 @@
+"""A job's life: preflight, claim, run, outcome. Every executor comes through here."""
+
+from msgspec.structs import replace
+
+from runner import (
+    environment,
+    evidence,
+    inputs,
+    live,
+    openings,
+    outcomes,
+    preflight,
+    processes,
+    space,
+)
+from runner.runs import Run
+from runner.units import now
+from runner.worker import Worker
+from schemas.errors import Error, Refused
+from schemas.jobs import Claim, Receipt
+from schemas.plan import Stage
+
+
+class Slot:
+    """Runs jobs one after another in one thread, keeping its worker while the stage is the same."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._worker: Worker | None = None
+        self._stopped = ""
+
+    def attempt(self, stage: Stage, shard: int, gpus: tuple[str, ...]) -> None:
+        """Make the job's next attempt and record its outcome. Raises Refused before the claim."""
+        run = self.run
+        try:
+            with preflight.nothing_spent(stage.job_name(shard)):
+                number = preflight.next_attempt(run, stage, shard)
+                name = run.attempt_name(stage, shard, number)
+                worker = self._prepare(stage, shard, gpus, name)
+                claim = self._claim(worker, shard, number, name)
+        except BaseException:
+            self.close()
+            raise
+        receipt = self._execute(worker, claim, name)
+        outcomes.finish(run, name, receipt, worker.out)
+        if receipt.status != "done":
+            self.close()
+
+    def stop(self, reason: str) -> None:
+        """From any thread: claim nothing more, and kill the running job."""
+        self._stopped = reason
+        if worker := self._worker:
+            worker.kill(reason)
+
+    def close(self) -> None:
+        if worker := self._worker:
+            self._worker = None
+            worker.close()
+
+    def _prepare(self, stage: Stage, shard: int, gpus: tuple[str, ...], name: str) -> Worker:
+        run = self.run
+        environment.check(stage, run.file.parent)
+        space.check_store(run.store.root, [stage])
+        if self._worker is None or (self._worker.stage.name, self._worker.gpus) != (
+            stage.name,
+            gpus,
+        ):
+            self.close()
+            views = inputs.views(run, stage, evidence.gather(run, stage))
+            self._worker = Worker(run, stage, views, gpus)
+        openings.check(run, self._worker.views, f"{name}.claim")
+        self._worker.prepare(shard)
+        return self._worker
+
+    def _claim(self, worker: Worker, shard: int, number: int, name: str) -> Claim:
+        run, stage = self.run, worker.stage
+        if self._stopped:
+            raise Refused(f"{stage.job_name(shard)} did not start: {self._stopped}")
+        if run.frozen:  # again, because checking large inputs takes a while
+            preflight.check_binding(run)
+        openings.record(run, worker.views, f"{name}.claim")
+        reads = tuple(view.read for view in worker.views)
+        claim = Claim(stage.name, shard, number, run.mode, now(), processes.current(), reads)
+        holds = [stage.code, *(read.digest for read in reads)]
+        if not run.store.ledger.create(f"{name}.claim", run.digest, holds=holds, detail=claim):
+            raise preflight.Taken(f"{stage.job_name(shard)} was just claimed by another process")
+        return claim
+
+    def _execute(self, worker: Worker, claim: Claim, name: str) -> Receipt:
+        run = self.run
+        sealed = outcomes.log_is_sealed(run, worker.stage)
+        try:
+            with live.create(run.store, name, sealed=sealed) as log:
+                report, usage = worker.execute(log)
+                if sealed and report.reason:
+                    log.write(f"{report.status}: {report.reason}\n".encode(errors="replace"))
+        except (Error, OSError) as error:
+            worker.kill("")
+            return outcomes.lost(run, run.digest, claim, f"it could not be started: {error}")
+        return replace(
+            outcomes.lost(run, run.digest, claim, report.reason),
+            status=report.status,
+            confined=worker.confined,
+            usage=usage,
+            findings=report.findings,
+        )

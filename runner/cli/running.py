@@ -1,0 +1,148 @@
+"""Commands that start and stop jobs."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from runner.cli.options import (
+    again_option,
+    chosen_shards,
+    experiment_file,
+    json_option,
+    open_store,
+    place_options,
+    rehearse_option,
+    shard_option,
+    stated,
+    viewed_run,
+)
+from schemas.errors import Invalid
+
+if TYPE_CHECKING:
+    from runner.runs import Run
+
+
+@click.command()
+@click.option("-j", "limit", type=click.IntRange(1), metavar="N", help="At most N jobs at a time.")
+@click.option("--dry-run", is_flag=True, help="Say what would run, and start nothing.")
+@rehearse_option
+@again_option
+@place_options
+@json_option
+def run(limit: int | None, dry_run: bool, rehearse: bool, again: str, as_json: bool) -> None:
+    """Run every job that is not done, and print the verdict."""
+    from cas.cli import show
+    from runner import lifecycle, preflight
+
+    found = lifecycle.find(open_store(), experiment_file(), rehearse=rehearse, again=again)
+    if dry_run:
+        jobs = [job for job in found.jobs() if found.state(*job) != "done"]
+        preflight.check_ahead(found, jobs)
+        names = [stage.job_name(shard) for stage, shard in jobs]
+        show(as_json, names, names)
+    else:
+        click.get_current_context().exit(run_locally(found, limit, as_json))
+
+
+def run_locally(run: "Run", limit: int | None, as_json: bool) -> int:
+    """Run what is left on this machine, print the result, and return the exit code."""
+    from cas.cli import show
+    from runner import closing, lifecycle, local, status
+
+    if not closing.read(run):
+        lifecycle.begin(run)
+        try:
+            local.finish(run, list(run.jobs()), limit)
+        finally:
+            closing.close_if_over(run)
+    now = status.of(run)
+    show(as_json, now, [*status.notes(now), *status.result(now)])
+    return now.exit_code
+
+
+@click.command()
+@click.argument("name")
+@shard_option
+@rehearse_option
+@again_option
+@place_options
+@json_option
+def stage(name: str, shard: int | None, rehearse: bool, again: str, as_json: bool) -> None:
+    """Run one job, and print its receipt."""
+    from cas.cli import show
+    from runner import closing, lifecycle, local, status
+
+    run = lifecycle.find(open_store(), experiment_file(), rehearse=rehearse, again=again)
+    chosen = run.stage(name)
+    shard, *more = chosen_shards(chosen, shard)
+    if more:
+        raise Invalid(f"stage {name} has {chosen.shards} shards; choose one with --shard")
+    earlier = len(run.attempts(chosen, shard))
+    if run.state(chosen, shard) != "done":
+        lifecycle.begin(run)
+        try:
+            local.attempt(run, chosen, shard)
+        finally:
+            closing.close_if_over(run, patient=True)
+    attempts = run.attempts(chosen, shard)
+    if not attempts or (len(attempts) == earlier and attempts[-1].state != "done"):
+        raise click.Abort
+    last = attempts[-1]
+    receipt = run.receipt(last)
+    lines = [*status.receipt_lines(chosen, str(last.receipt), receipt)]
+    if chosen.kind == "gate" and last.state == "done":
+        lines += ["", *status.result(status.of(run))]
+    show(as_json, {"digest": last.receipt, "receipt": receipt}, lines)
+    failed_checks = any(not check.passed for check in receipt.findings.checks)
+    click.get_current_context().exit(1 if last.state != "done" else 4 if failed_checks else 0)
+
+
+@click.command()
+@click.option(
+    "--abandon",
+    metavar="REASON",
+    callback=stated,
+    help="Also close a frozen experiment for good, with NO VERDICT.",
+)
+@place_options
+@json_option
+def cancel(abandon: str, as_json: bool) -> None:
+    """Stop the jobs. A claimed job is lost; the others have spent nothing."""
+    from cas.cli import show
+    from runner import cancel, closing, status
+
+    run = viewed_run()
+    if abandon and not run.frozen:
+        raise Invalid(f"experiment {run.plan.name} is not frozen, so there is nothing to abandon")
+    stopped = cancel.cancel(run)
+    closing.close_if_over(run)
+    if abandon:
+        closing.close(run, f"abandoned: {abandon}")
+    now = status.of(run)
+    show(as_json, now, [f"stopped {stopped} job(s)", *status.notes(now), *status.result(now)])
+
+
+@click.command()
+@click.argument("name")
+@shard_option
+@place_options
+@json_option
+def replay(name: str, shard: int | None, as_json: bool) -> None:
+    """Run a finished job again in scratch space, and compare digests."""
+    from cas.cli import show
+    from runner import replay
+
+    run = viewed_run()
+    chosen = run.stage(name)
+    found = [replay.replay(run, chosen, each) for each in chosen_shards(chosen, shard)]
+    lines = [
+        f"{r.job} differs in {', '.join(r.differing)}"
+        if r.differing
+        else f"{r.job} same {r.output}"
+        for r in found
+    ]
+    show(as_json, found, lines)
+    click.get_current_context().exit(int(any(each.differing for each in found)))
+
+
+COMMANDS = (run, stage, cancel, replay)

@@ -1,0 +1,147 @@
+"""Decides who may read sealed data, and records each read before it happens."""
+
+from collections.abc import Iterable
+
+from cas import Store
+from runner import pins
+from runner.inputs import View
+from runner.refs import within
+from runner.runs import Run, frozen_run
+from runner.units import now
+from schemas.canonical import decode
+from schemas.errors import Refused
+from schemas.jobs import Closing
+from schemas.plan import Input, Plan, Stage
+from schemas.seals import Opening, Seal
+
+
+def own_seals(run: Run) -> list[Seal]:
+    mine = (run.plan.name, run.frozen)
+    return [seal for seal in run.store.seals.all() if (seal.experiment, seal.frozen) == mine]
+
+
+def sharing(store: Store, seals: Iterable[Seal]) -> list[Seal]:
+    """Every seal that covers some of the same bytes as one of these."""
+    files = {digest for seal in seals for digest in seal.files}
+    return [seal for seal in store.seals.all() if files.intersection(seal.files)]
+
+
+def openings_of(store: Store, seals: Iterable[Seal]) -> dict[str, Opening]:
+    """By record name: every opening of these seals' bytes, under whichever seal."""
+    seals = list(seals)
+    digests = sorted({seal.digest for seal in (*seals, *sharing(store, seals))})
+    return dict(found for digest in digests for found in store.seals.openings(digest))
+
+
+def check(run: Run, views: Iterable[View], claim: str) -> None:
+    """Raise Refused unless the job that will make `claim` may open what its inputs open."""
+    for view in views:
+        if view.edge.opening:
+            _allow(run, view.edge, _seal_of(run, view.edge, view.read.digest), claim)
+
+
+def check_pins(run: Run, stage: Stage) -> None:
+    """The same for a stage's pins alone, which can be judged before the stage is ready."""
+    claim = f"{run.attempt_name(stage, 0, 1)}.claim" if run.frozen else "none yet"
+    for edge in stage.inputs:
+        if edge.pin and edge.opening:
+            _allow(run, edge, _seal_of(run, edge, edge.pin), claim)
+
+
+def record(run: Run, views: Iterable[View], claim: str) -> None:
+    """Record the openings. Taking the next index of a digest excludes other experiments."""
+    for view in (view for view in views if view.edge.opening):
+        seal = _seal_of(run, view.edge, view.read.digest)
+        while True:
+            earlier = [opening for _, opening in run.store.seals.openings(seal.digest)]
+            repeated = _allow(run, view.edge, seal, claim)
+            opening = Opening(
+                digest=seal.digest,
+                kind=("job" if run.frozen else "rehearsal") if _looks(view.edge) else "custodian",
+                time=now(),
+                experiment=run.plan.name,
+                claim=claim,
+                reason=run.again if repeated else "",
+            )
+            if any((each.claim, each.kind) == (claim, opening.kind) for each in earlier):
+                break
+            if run.store.seals.open(opening, len(earlier)):
+                break
+
+
+def describe(opening: Opening) -> str:
+    who = {
+        "job": f"experiment {opening.experiment}",
+        "rehearsal": f"a rehearsal of {opening.experiment}",
+        "custodian": f"the custodian of {opening.experiment}",
+        "broken": "--break-seal",
+    }[opening.kind]
+    return f"{who} on {opening.time[:10]}" + (f" ({opening.reason})" if opening.reason else "")
+
+
+def _looks(edge: Input) -> bool:
+    return edge.opening == "look"
+
+
+def _seal_of(run: Run, edge: Input, digest: str) -> Seal:
+    if edge.pin:
+        return pins.seal_on(run.store, run.plan, edge.pin, frozen=run.frozen)
+    for seal in own_seals(run):
+        if seal.tree == digest and within(edge.label, seal.label):
+            return seal
+    raise Refused(f"the seal on {edge.label} is not in the ledger; restore it from a mirror")
+
+
+def _allow(run: Run, edge: Input, seal: Seal, claim: str) -> bool:
+    """Raise Refused if this read is forbidden; otherwise, whether it repeats a look."""
+    frozen = [other for other in sharing(run.store, [seal]) if other.frozen]
+    if frozen and run.mode == "rehearsal":
+        raise Refused(
+            f"{edge.label} is sealed by the frozen experiment {frozen[0].experiment}; "
+            "rehearse on stand-in data"
+        )
+    if not _looks(edge):
+        return False
+    _refuse_holdout(run, edge, [other for other in frozen if other.experiment != run.plan.name])
+    looks = [
+        opening
+        for opening in openings_of(run.store, [seal] if seal.files else []).values()
+        if opening.kind != "custodian"
+        and opening.claim != claim
+        and (opening.kind, opening.experiment) != ("job", run.plan.name)
+    ]
+    if looks and not run.again:
+        raise Refused(
+            f"{edge.label} was already opened by {describe(looks[0])}; use fresh data, or give "
+            "--again REASON, which is printed beside the verdict"
+        )
+    return bool(looks)
+
+
+def _refuse_holdout(run: Run, edge: Input, seals: list[Seal]) -> None:
+    """Data that a frozen plan seals and never looks at is released only by that plan's PASS."""
+    keepers = {
+        seal.experiment
+        for seal in seals
+        if (keeper := frozen_run(run.store, seal.experiment))
+        and _holds_out(keeper.plan, seal.label)
+    }
+    for name in keepers:
+        closed = run.store.ledger.get(f"experiments/{name}/closing")
+        if closed and closed.digest == edge.passed:
+            closing = decode(run.store.objects.read(closed.digest), Closing, f"closing of {name}")
+            if closing.verdict == "PASS":
+                return
+    if keepers:
+        raise Refused(
+            f"{edge.label} is a holdout of experiment {min(keepers)}; only its PASS releases it, "
+            'named by closing digest: x.open(..., passed="sha256:...")'
+        )
+    if edge.passed:
+        raise Refused(f"{edge.label} is no frozen experiment's holdout; leave out passed=")
+
+
+def _holds_out(plan: Plan, label: str) -> bool:
+    declared = {*plan.sealed_pins, *(f"{s.name}/{path}" for s in plan.stages for path in s.seal)}
+    edges = [edge for stage in plan.stages for edge in stage.inputs]
+    return label in declared and not any(_looks(e) and within(e.label, label) for e in edges)

@@ -1,0 +1,83 @@
+"""Brings pinned inputs into the store, and seals them."""
+
+from pathlib import Path
+
+from cas import Store
+from runner import inputs
+from runner.refs import BY_MANIFEST, Ref
+from schemas.errors import Refused
+from schemas.plan import Plan
+from schemas.seals import Seal
+
+
+def resolve(ref: Ref, folder: Path, store: Store) -> str:
+    """The object that a pin names, stored from its source if missing. Other bytes are not kept."""
+    digest = str(ref.edge.pin).removeprefix(BY_MANIFEST)
+    if digest != ref.edge.pin:
+        if tree := store.snapshot(digest):
+            return tree
+        raise Refused(
+            f"no folder in the store has the manifest {digest}; add it with "
+            "`cas put --manifest FILE FOLDER`"
+        )
+    if store.objects.has(digest):
+        return digest
+    if ref.source is None:
+        raise Refused(
+            f"pinned input {digest} is not in the store; add it with `cas put PATH`, or say where "
+            "it lies with pin(..., source=PATH)"
+        )
+    remote = ref.source.startswith("hf://")
+    path = _download(ref.source, ref.fetch) if remote else folder / Path(ref.source).expanduser()
+    if not path.exists():
+        raise Refused(f"pinned input {digest} is neither in the store nor at {path}; put it there")
+    with store.batch() as batch:
+        if path.is_dir():
+            found = batch.put_tree(batch.put_folder(path))
+        else:
+            found = batch.put_file(path).sha256
+        if found != digest:
+            raise Refused(
+                f"{ref.source} hashes to {found}, but the pin says {digest}; find the right "
+                "version, or correct the pin"
+            )
+    return digest
+
+
+def check(plan: Plan, store: Store) -> None:
+    """Refuse a plan that would read sealed bytes through a pin without opening them."""
+    for edge in {edge for stage in plan.stages for edge in stage.inputs if edge.pin}:
+        entries = inputs.visible(store, plan, edge, str(edge.pin))
+        files = [(f"{edge.path}/{entry.path}".strip("/"), entry.sha256) for entry in entries]
+        for seal in () if edge.opening else store.seals.covering(edge.pin, files):
+            raise Refused(
+                f"pin {edge.label} holds data that experiment {seal.experiment} sealed as "
+                f"{seal.label}; leave that out, or read it with x.open(x.seal(pin(...)))"
+            )
+
+
+def seal(plan: Plan, store: Store, *, frozen: bool) -> None:
+    for digest in plan.sealed_pins:
+        store.seals.add(seal_on(store, plan, digest, frozen=frozen))
+
+
+def seal_on(store: Store, plan: Plan, digest: str, *, frozen: bool) -> Seal:
+    tree = store.objects.tree(digest)
+    files = (digest,) if tree is None else inputs.digests(tree.entries)
+    return Seal(plan.name, frozen, digest, digest, files)
+
+
+def _download(source: str, patterns: tuple[str, ...]) -> Path:
+    repo, _, revision = source.removeprefix("hf://").partition("@")
+    try:
+        from huggingface_hub import snapshot_download
+
+        found = snapshot_download(
+            repo, revision=revision or None, allow_patterns=[*patterns] or None
+        )
+    except Exception as error:  # the hub's errors share no base class
+        raise Refused(
+            f"{source} cannot be downloaded ({error}); check the name, the network and that "
+            "huggingface_hub is installed, or add a copy with `cas put`"
+        ) from None
+    return Path(found)

@@ -1,0 +1,94 @@
+"""The checks that come before a claim. Each raises Refused, and none spends anything."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from runner import environment, inputs, machine, openings, space
+from runner.runs import Run, read_binding
+from runner.worker import must_confine
+from schemas.canonical import encode
+from schemas.errors import Error, Refused
+from schemas.plan import Stage
+
+
+class Taken(Refused):
+    """Another process has the job, or has done it."""
+
+
+class Early(Refused):
+    """The job's turn has not come."""
+
+
+def next_attempt(run: Run, stage: Stage, shard: int) -> int:
+    """The number of the attempt that this job may make now."""
+    job = stage.job_name(shard)
+    if stage.name in run.held:
+        raise Refused(
+            f"{job} needs a look at sealed data, which a working run never takes; "
+            "`cas-run freeze` first, or use --rehearse on stand-in data"
+        )
+    attempts = run.attempts(stage, shard)
+    if attempts and attempts[-1].state in ("running", "done"):
+        raise Taken(f"{job} is {attempts[-1].state} already; see `cas-run status`")
+    if run.spent(stage, shard):
+        raise Refused(
+            f"{job} is {attempts[-1].state} and has used the {stage.attempts} attempt(s) that the "
+            "frozen plan gives it; `cas-run status` says how it ended"
+        )
+    if not run.ready(stage):
+        waited = next(name for name in stage.needs if not run.results(name))
+        raise Early(f"stage {stage.name} waits until every job of {waited} is done")
+    if run.frozen:
+        check_binding(run)
+    if run.frozen and stage.looks and any(run.spent(*each) for each in run.jobs()):
+        raise Refused(f"{job} would spend a look on an experiment that can reach no verdict")
+    return len(attempts) + 1
+
+
+def check_binding(run: Run) -> None:
+    """A frozen plan runs only while it is the latest, is open, and is in its own store."""
+    name, ledger = run.plan.name, run.store.ledger
+    if ledger.get(f"{run.prefix}/closing"):
+        raise Refused(f"experiment {name} has ended; a new one needs a new name")
+    if ledger.get(f"{run.prefix}/plan.{len(run.plans)}"):
+        raise Refused(f"experiment {name} has just been amended; give the command again")
+    if (home := read_binding(run).store) != run.store.id:
+        raise Refused(
+            f"experiment {name} was frozen in store {home}, and {run.store.root} is another, which "
+            "may lack attempts; use that store or, if it is lost, `cas-run amend --adopt`"
+        )
+
+
+def check_ahead(run: Run, jobs: Sequence[tuple[Stage, int]], *, here: bool = True) -> None:
+    """Check all that can be known of these jobs now, so that none starts if a later one cannot.
+
+    `here` says that they will run on this machine.
+    """
+    stages = {stage.name: stage for stage, _ in jobs}.values()
+    if not stages:
+        return
+    if run.frozen:
+        check_binding(run)
+    space.check_store(run.store.root, (stage for stage, _ in jobs))
+    for stage in {encode(stage.environment): stage for stage in stages}.values():
+        environment.check(stage, run.file.parent)
+    if here:
+        must_confine(run.plan)
+        for stage in stages:
+            machine.check(stage)
+    with nothing_spent("the run"):
+        entries = {entry for stage in stages for entry in inputs.known(run, stage)}
+        run.store.objects.check(entries)
+    for stage in stages:
+        openings.check_pins(run, stage)
+
+
+@contextmanager
+def nothing_spent(what: str) -> Iterator[None]:
+    """Report any failure inside as a refusal, since no claim has been made."""
+    try:
+        yield
+    except Refused:
+        raise
+    except (Error, OSError) as error:
+        raise Refused(f"{what} cannot start: {error}") from None
