@@ -7,6 +7,7 @@ from torch.nn.attention import sdpa_kernel
 
 from schemas.canonical import Frozen
 from schemas.errors import Invalid
+from stages import engine
 from stages.lm import Progress
 from stages.lm.model import Model
 from stages.lm.packing import KERNELS
@@ -53,12 +54,9 @@ def generate(
             )
     torch.manual_seed(decoding.seed)
     if decoding.engine == "fast":
-        from stages import engine
-
-        if not engine.supports(model.network):
+        if obstacle := engine.obstacle(model.network):
             raise Invalid(
-                f"the fast engine does not support this {model.network.config.model_type} model; "
-                'set `engine = "reference"`'
+                f'the fast engine cannot run this model: {obstacle}; set `engine = "reference"`'
             )
         return engine.generate(
             model.network,

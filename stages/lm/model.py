@@ -45,7 +45,7 @@ def load(folder: Path, host: Host, adapter: Path | None = None) -> Model:
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     try:
         chat = Chat(folder, host)
-        network = _network(folder, host)
+        network = load_network(folder, host)
     except (OSError, ValueError, SafetensorError) as error:
         raise Invalid(
             f"the model folder cannot be loaded: {error}; pin a whole snapshot in safetensors"
@@ -60,7 +60,8 @@ def load(folder: Path, host: Host, adapter: Path | None = None) -> Model:
     return model
 
 
-def _network(folder: Path, host: Host) -> Any:
+def load_network(folder: Path, host: Host) -> Any:
+    """The transformers model alone, with every weight frozen."""
     loader: Any = getattr(transformers, host.loader, None)
     if not (hasattr(loader, "config_class") and hasattr(loader, "generate")):
         raise Invalid(

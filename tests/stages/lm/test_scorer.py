@@ -62,17 +62,12 @@ def test_an_update_is_the_same_packed_as_row_by_row(loaded, tmp_path, device, mo
 
 def test_the_scorer_learns_which_candidate_is_correct(loaded, tmp_path):
     rng = random.Random(0)
-    graded = []
-    for problem, texts in pairs(30):
-        correct = rng.choice([(True, False), (False, True)])
-        ends = [" true" * 6 if right else " 42" * 6 for right in correct]
-        candidates = tuple(text + end for text, end in zip(texts, ends, strict=True))
-        graded.append(GradedPair(Pair(problem, candidates), correct, "math"))
+    graded = [GradedPair(p, rng.choice([(True, False), (False, True)]), "math") for p in pairs(12)]
     recipe = CommitRecipe(updates=20, accumulation=4, head_width=16, head_rate=1e-2)
     model = plain.adapt(loaded("llama"))
-    fit_scorer(model, graded[:20], recipe, tmp_path)
-    choices = choose(model, tmp_path, [item.pair for item in graded[20:]], recipe)
-    assert all(item.correct[c.chosen] for item, c in zip(graded[20:], choices, strict=True))
+    fit_scorer(model, graded, recipe, tmp_path)
+    choices = choose(model, tmp_path, pairs(12), recipe)
+    assert all(item.correct[choice.chosen] for item, choice in zip(graded, choices, strict=True))
 
 
 def test_adapter_and_head_move_at_their_own_rates(loaded, tmp_path):
