@@ -1,25 +1,25 @@
 """Exports files as a BagIt bag (RFC 8493)."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from cas.identity import Location
+from cas.staging import staged
+from cas.store import Store
 from schemas.canonical import sha256
 from schemas.errors import Refused
 
-if TYPE_CHECKING:
-    from cas.store import Selection, Store
 
-
-def write_bag(store: "Store", selection: "Selection", dest: Path, break_seal: str | None) -> None:
+def export(store: Store, ref: str, dest: Location, *, break_seal: str | None = None) -> None:
+    """Write the bag at `dest`, which appears whole or not at all. Seals hold as in `Store.get`."""
+    selection = store.select(ref)
     entries = selection.entries
     source = f"{selection.tree or entries[0].sha256}/{selection.path}".rstrip("/")
     if selection.is_file:
         entries = [replace(entries[0], path=source.rpartition("/")[2])]
     for entry in entries:
         _check_name(entry.path)
-    store.admit(selection, break_seal)
     tags = {
         "bagit.txt": "BagIt-Version: 1.0\nTag-File-Character-Encoding: UTF-8\n",
         "bag-info.txt": f"External-Identifier: sha256:{source}\n"
@@ -29,10 +29,12 @@ def write_bag(store: "Store", selection: "Selection", dest: Path, break_seal: st
     tags["tagmanifest-sha256.txt"] = "".join(
         f"{sha256(text.encode())}  {name}\n" for name, text in tags.items()
     )
-    dest.mkdir()
-    for name, text in tags.items():
-        (dest / name).write_bytes(text.encode())
-    store.objects.unpack(entries, dest / "data", durable=True)
+    with staged(Path(dest), folder=True) as bag:
+        store.admit(selection, break_seal)
+        bag.mkdir()
+        for name, text in tags.items():
+            (bag / name).write_bytes(text.encode())
+        store.objects.unpack(entries, bag / "data", durable=True)
 
 
 def _check_name(path: str) -> None:

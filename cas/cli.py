@@ -1,22 +1,26 @@
-"""The `cas` command."""
+"""The `cas` command. Rarely used parts are imported late, to keep its start quick."""
 
 import os
 import sys
 from collections.abc import Callable, Iterable
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
 from cas import commands
+from cas.errors import Cold
 from cas.manifest import line
 from cas.progress import Progress, human_bytes
 from cas.store import Store
 from schemas.canonical import sha256
-from schemas.errors import Invalid
+from schemas.errors import Damaged, Invalid
 from schemas.text import printable
+
+if TYPE_CHECKING:
+    from cas.transfer import Copied
 
 Command = Callable[..., None]
 
@@ -147,7 +151,9 @@ def cat(store: Store, digest: str, break_seal: str | None) -> None:
 @with_store
 def export(store: Store, digest: str, dest: str, break_seal: str | None) -> None:
     """Write a file or a tree as a BagIt bag at DEST."""
-    store.export(digest, dest, break_seal=break_seal)
+    from cas import bag
+
+    bag.export(store, digest, dest, break_seal=break_seal)
 
 
 @cas.command()
@@ -189,6 +195,103 @@ def verify(store: Store, digests: tuple[str, ...], fast: bool, as_json: bool) ->
     show(as_json, {"ok": report.ok, **msgspec.structs.asdict(report)}, lines)
     if not report.ok:
         click.get_current_context().exit(1 if report.damaged or report.missing else 3)
+
+
+@cas.command()
+@_json_option
+@with_store
+def du(store: Store, as_json: bool) -> None:
+    """Show bytes and inodes, by experiment."""
+    from cas import space
+
+    usage = space.du(store)
+    row = "{:>10}  {:>10}  {:>10}  {:>9}  {}".format
+    lines = [row("bytes", "only here", "evicted", "inodes", "experiment")]
+    for share in usage.experiments:
+        sizes = map(human_bytes, (share.bytes, share.only_bytes, share.evicted_bytes))
+        lines.append(row(*sizes, f"{share.inodes:,}", share.name))
+    lines.append(
+        row(human_bytes(usage.bytes), "", "", f"{usage.inodes:,}", "whole store, as stored")
+    )
+    show(as_json, usage, lines)
+
+
+@cas.command()
+@_json_option
+@with_store
+def pack(store: Store, as_json: bool) -> None:
+    """Merge packs, and clear what dead writers left."""
+    from cas import space
+
+    done = space.pack(store)
+    summary = (
+        f"packs: {done.packs_before:,} before, {done.packs_after:,} now; "
+        f"temporary files cleared: {done.drafts_cleared:,}"
+    )
+    show(as_json, done, [summary])
+    if done.faults:
+        raise Damaged("\n".join(_some("", done.faults)))
+
+
+@cas.command()
+@click.argument("dest")
+@click.option("--experiment", metavar="NAME", help="Copy only this one, without sealed bytes.")
+@click.option("--release", metavar="SEAL", multiple=True, help="Copy this seal's bytes too.")
+@click.option("--storage-class", metavar="CLASS", help="S3: for example DEEP_ARCHIVE.")
+@click.option("--retain-days", type=click.IntRange(1, 36500), help="S3: Object Lock retention.")
+@click.option(
+    "--lock-mode",
+    type=click.Choice(["governance", "compliance"], case_sensitive=False),
+    default="governance",
+    help="S3: nobody can lift a compliance lock.",
+)
+@_json_option
+@with_store
+def mirror(store: Store, dest: str, as_json: bool, **options: Any) -> None:
+    """Copy objects and ledger to a folder or to s3://BUCKET/PREFIX."""
+    from cas import mirrors
+
+    _show_copied(as_json, mirrors.mirror(store, dest, **options))
+
+
+@cas.command()
+@click.argument("source")
+@click.argument("digests", metavar="[DIGEST...]", nargs=-1)
+@_json_option
+@with_store
+def restore(store: Store, source: str, digests: tuple[str, ...], as_json: bool) -> None:
+    """Bring lost, evicted or damaged data back from a mirror."""
+    from cas import mirrors
+
+    _show_copied(as_json, mirrors.restore(store, source, digests))
+
+
+@cas.command()
+@click.argument("location_of_mirror", metavar="MIRROR")
+@click.argument("digests", metavar="DIGEST...", nargs=-1, required=True)
+@_json_option
+@with_store
+def evict(store: Store, location_of_mirror: str, digests: tuple[str, ...], as_json: bool) -> None:
+    """Drop large files, after reading MIRROR's copies back."""
+    from cas import eviction
+
+    done = eviction.evict(store, location_of_mirror, digests)
+    show(as_json, done, [f"evicted {len(done.objects):,} objects ({human_bytes(done.bytes)})"])
+
+
+def _show_copied(as_json: bool, done: "Copied") -> None:
+    lines = [
+        f"copied {done.objects:,} objects ({human_bytes(done.bytes)}) and {done.records:,} records",
+        *(f"withheld {label}" for label in done.withheld),
+        *_some("set aside damaged", done.set_aside),
+    ]
+    show(as_json, done, lines)
+    if done.faults:
+        raise Damaged(
+            "\n".join(["not everything was copied:", *_some(" ", done.faults + done.cold)])
+        )
+    if done.cold:
+        raise Cold("\n".join(["run this again later:", *_some(" ", done.cold)]))
 
 
 def _some(label: str, items: list[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """The store's own errors."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,6 +17,10 @@ class Cold(Refused):
     """The bytes lie in cold storage and cannot be read yet."""
 
 
+# What can be wrong with one object while the rest of its store is fine.
+UNREADABLE = (Damaged, Missing, Cold)
+
+
 def damaged(digest: str, fault: str) -> Damaged:
     return Damaged(f"object {digest[:12]} is damaged: {fault}; {HEAL}")
 
@@ -28,7 +33,8 @@ def explained(action: str) -> Iterator[None]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise Error(f"cannot {action}: {describe(error)}; put that right and try again") from error
+        kind = Damaged if error.errno == errno.EIO else Error
+        raise kind(f"cannot {action}: {describe(error)}; put that right and try again") from error
 
 
 def describe(error: OSError) -> str:

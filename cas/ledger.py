@@ -1,13 +1,14 @@
 """Write-once records. Creating one is the only mutual exclusion in the system."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 import msgspec
 
 from cas.errors import explained
-from cas.media import Medium
+from cas.media import Folder, Medium, publish_bytes
+from cas.threads import in_parallel
 from schemas.canonical import decode, encode, sha256
 from schemas.errors import Damaged, Invalid
 from schemas.store import Record
@@ -39,11 +40,8 @@ class Ledger:
         return self.add(Record(name, digest, held, msgspec.Raw(encode(detail))))
 
     def add(self, record: Record) -> bool:
-        data = with_checksum(record)
         with explained(f"write record {record.name}"):
-            return self._medium.receive(
-                _file(record.name), len(data), lambda write: write(memoryview(data))
-            )
+            return publish_bytes(self._medium, _file(record.name), with_checksum(record))
 
     def get(self, name: str) -> Record | None:
         """Raises Damaged if the record's checksum fails or belongs to another name."""
@@ -66,7 +64,24 @@ class Ledger:
         return sorted(filter(RECORD_NAME.fullmatch, names))
 
     def records(self, folder: str = "") -> list[Record]:
-        return [record for name in self.names(folder) if (record := self.get(name))]
+        records, damaged = self.read(self.names(folder))
+        for error in damaged.values():
+            raise error
+        return records
+
+    def read(self, names: Sequence[str]) -> tuple[list[Record], dict[str, Damaged]]:
+        """The sound records among `names`, and what is wrong with each damaged one."""
+        damaged = {}
+
+        def read_one(name: str) -> Record | None:
+            try:
+                return self.get(name)
+            except Damaged as error:
+                damaged[name] = error
+                return None
+
+        workers = 1 if isinstance(self._medium, Folder) else self._medium.workers
+        return [*filter(None, in_parallel(read_one, names, workers))], damaged
 
 
 def with_checksum(value: object) -> bytes:

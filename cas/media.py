@@ -8,12 +8,22 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 from cas.streams import Output, Sink, Source
+from cas.threads import WORKERS
 from schemas.errors import Invalid, Refused
 
 _ABANDONED_SECONDS = 24 * 3600
+
+
+class Archiving(NamedTuple):
+    """How a bucket keeps what is written, and whether reading an archived file asks for it."""
+
+    storage_class: str | None = None
+    retain_days: int | None = None
+    lock_mode: str = "governance"
+    thaw: bool = False
 
 
 class Draft(Output):
@@ -68,17 +78,15 @@ class Medium(Protocol):
     def receive(self, name: str, size: int, fill: Callable[[Sink], object]) -> bool:
         """Publish what `fill` writes, unless it raises."""
 
-    def sync(self, folder: str) -> None:
-        """Make durable the names that other writers have just published in `folder`."""
-
 
 class Folder:
     """A medium on a POSIX file system. New files take their permissions from the root's."""
 
-    def __init__(self, root: Path, workers: int) -> None:
+    workers = WORKERS
+
+    def __init__(self, root: Path) -> None:
         self.root = root
         self.location = str(root)
-        self.workers = workers
 
     def names(self, folder: str) -> list[str]:
         return [name for name, _ in self._walk(folder)]
@@ -112,16 +120,20 @@ class Folder:
     def open(self, name: str) -> Source:
         return open(self.root / name, "rb", buffering=0)
 
+    def check_writable(self) -> None:
+        drafts = self.root / "tmp"
+        if not os.access(drafts if drafts.exists() else self.root, os.W_OK, effective_ids=True):
+            raise Refused(
+                f"the store {self.root} is read-only for you; ask its owner for write access, "
+                "or work in a copy made with `cas mirror`"
+            )
+
     def draft(self) -> Draft:
         try:
             self.make_folder(self.root / "tmp")
             return Draft(self.root / "tmp", self.root.stat().st_mode & 0o444)
-        except OSError as error:
-            if error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
-                raise Refused(
-                    f"the store {self.root} is read-only for you; ask its owner for write access, "
-                    "or work in a copy made with `cas mirror`"
-                ) from None
+        except OSError:
+            self.check_writable()
             raise
 
     def publish(self, draft: Draft, name: str) -> bool:
@@ -136,9 +148,6 @@ class Folder:
         with self.draft() as draft:
             fill(draft.write)
             return self.publish(draft, name)
-
-    def sync(self, folder: str) -> None:
-        sync_folder(self.root / folder)
 
     def make_folder(self, path: Path) -> None:
         if path.is_dir():
@@ -198,6 +207,10 @@ def local(medium: Medium) -> Folder:
             f"make one with `cas init` and `cas restore {medium.location}`"
         )
     return medium
+
+
+def publish_bytes(medium: Medium, name: str, data: bytes) -> bool:
+    return medium.receive(name, len(data), lambda write: write(memoryview(data)))
 
 
 def link(source: Path, target: Path) -> bool:

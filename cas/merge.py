@@ -2,10 +2,10 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from cas.media import Folder, local
+from cas.media import Folder, Medium, local
 from cas.pack import Pack, PackWriter
 from cas.packs import Packs, Reader
 from schemas.errors import Damaged, Error
@@ -20,12 +20,11 @@ def tidy(packs: Packs) -> None:
     A pack is rewritten only into one at least half as large again, so each byte is rewritten
     a logarithmic number of times.
     """
-    small = sorted((p for p in packs.known if p.size < _SMALL_PACK), key=lambda pack: pack.size)
-    if len(small) < _LOOSE_PACKS:
+    if len(_small(packs.known)) < _LOOSE_PACKS:
         return
     with suppress(OSError, Error), maintenance(local(packs.medium), wait=False) as alone:
         if alone:
-            small = sorted((p for p in packs.refresh() if p.size < _SMALL_PACK), key=_size)
+            small = _small(packs.refresh())
             total = count = 0
             for index, pack in enumerate(small):
                 if pack.size <= 2 * total:
@@ -34,14 +33,20 @@ def tidy(packs: Packs) -> None:
             merge(packs, small[:count])
 
 
-def merge(packs: Packs, chosen: list[Pack]) -> None:
+def merge(packs: Packs, chosen: list[Pack], progress: Callable[[int], object] = int) -> None:
     """Replace the chosen packs by one. A pack that is damaged stays, for `verify` to report."""
-    sound = [pack for pack in chosen if is_sound(pack)]
-    if len(sound) > 1:
-        with _new_pack(packs) as writer:
-            emptied = [pack for pack in sound if not _copy(pack, writer)]
-        for pack in emptied:
-            local(packs.medium).remove(pack.name)
+    sound = [pack for pack in chosen if is_sound(pack)] if len(chosen) > 1 else []
+    if len(sound) < 2:
+        return
+    emptied = []
+    with new_pack(packs.medium) as writer:
+        for pack in sound:
+            with suppress(FileNotFoundError):  # another merge has taken it
+                if not _copy(pack, writer):
+                    emptied.append(pack)
+            progress(pack.size)
+    for pack in emptied:
+        local(packs.medium).remove(pack.name)
 
 
 def retire(packs: Packs, pack: Pack) -> bool:
@@ -52,7 +57,7 @@ def retire(packs: Packs, pack: Pack) -> bool:
     try:
         if is_sound(pack) and not any(_unlike(key, data) for key, data in pack.objects()):
             return True
-        with _new_pack(packs) as writer:
+        with new_pack(packs.medium) as writer:
             for key in _copy(pack, writer):
                 data = reader.search(key, others)
                 if data is None:
@@ -80,7 +85,6 @@ def maintenance(folder: Folder, *, wait: bool) -> Iterator[bool]:
     """Keeps maintainers from repeating each other's work; says whether to go ahead."""
     import filelock  # slow to import, and seldom needed
 
-    folder.draft().discard()  # gives a read-only store its proper refusal
     lock = filelock.FileLock(folder.root / "lock", mode=folder.root.stat().st_mode & 0o666)
     with ExitStack() as stack:
         free = True
@@ -94,14 +98,15 @@ def maintenance(folder: Folder, *, wait: bool) -> Iterator[bool]:
 
 
 @contextmanager
-def _new_pack(packs: Packs) -> Iterator[PackWriter]:
+def new_pack(medium: Medium) -> Iterator[PackWriter]:
+    """Publishes, when the block ends, what was added."""
     # The salt makes the name new. Without it two racing merges could each write the pack
     # that the other is about to remove.
-    writer = PackWriter(packs.medium.draft(), salt=os.urandom(8))
+    writer = PackWriter(medium.draft(), salt=os.urandom(8))
     try:
         yield writer
         if len(writer):
-            packs.medium.publish(writer.draft, writer.finish())
+            medium.publish(writer.draft, writer.finish())
     finally:
         writer.discard()
 
@@ -123,5 +128,6 @@ def _unlike(key: bytes, data: bytes | None) -> bool:
     return data is None or hashlib.sha256(data).digest() != key
 
 
-def _size(pack: Pack) -> int:
-    return pack.size
+def _small(packs: list[Pack]) -> list[Pack]:
+    """Those that a writer may merge, smallest first."""
+    return [pack for pack in reversed(packs) if pack.size < _SMALL_PACK]

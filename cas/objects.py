@@ -146,6 +146,10 @@ class Objects:
         sizes = self.medium.sizes("objects").items()
         return {name[-64:]: size for name, size in sizes if OBJECT_NAME.fullmatch(name)}
 
+    def evicted(self) -> dict[str, Eviction]:
+        notes = self._ledger.read(self._ledger.names(EVICTED))[0]
+        return {n.digest: decode(n.detail, Eviction, f"record {n.name}") for n in notes}
+
     def starting_with(self, prefix: str) -> set[str]:
         """The digests, present or evicted, that start with `prefix`."""
         names = [*filter(OBJECT_NAME.fullmatch, self.medium.names("objects"))]

@@ -3,7 +3,7 @@
 import hashlib
 import struct
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import closing
 from zlib import crc32
 
@@ -67,6 +67,15 @@ class Pack:
             at = rows.find(key, at + 1)
         return None if at < 0 else _ROW.unpack_from(rows, at)
 
+    def has_index(self) -> bool:
+        try:
+            self._read_layout()
+        except Damaged:
+            return False
+        except FileNotFoundError:
+            pass
+        return True
+
     def rows(self) -> Iterator[Row]:
         """The whole index, unchecked."""
         return _ROW.iter_unpack(self._all_rows())
@@ -93,11 +102,12 @@ class Pack:
         except zstandard.ZstdError:
             raise self._damaged("has a block that does not inflate to its stated size") from None
 
-    def objects(self) -> Iterator[tuple[bytes, bytes | None]]:
+    def objects(self, only: Container[bytes] | None = None) -> Iterator[tuple[bytes, bytes | None]]:
         """Every key in stored order, with its unchecked bytes, or None if its block is broken."""
         blocks: dict[tuple[int, int], list[tuple[int, int, bytes]]] = {}
         for key, offset, length, start, size in self.rows():
-            blocks.setdefault((offset, length), []).append((start, size, key))
+            if only is None or key in only:
+                blocks.setdefault((offset, length), []).append((start, size, key))
         for place, members in sorted(blocks.items()):
             try:
                 block = self.block(*place)
@@ -158,9 +168,6 @@ class PackWriter:
         self._block_size = self._blocks_sent = 0
         self._members: dict[bytes, tuple[int, int, int]] = {}  # key: block number, start, size
         self._places: list[tuple[int, int]] = []  # of each block: offset, length
-
-    def __contains__(self, key: bytes) -> bool:
-        return key in self._members
 
     def __len__(self) -> int:
         return len(self._members)

@@ -8,24 +8,22 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 import msgspec
 
+from cas import identity
 from cas import manifest as manifests
 from cas.batch import Batch
 from cas.errors import Missing, explained
-from cas.ledger import Ledger, checked, with_checksum
-from cas.media import Folder, Medium, local, sync_folder
+from cas.identity import Location
+from cas.ledger import Ledger
+from cas.media import Medium, local
 from cas.objects import Objects, object_name
 from cas.pack import LARGE
 from cas.seals import Seals
 from cas.staging import staged
-from cas.threads import WORKERS
 from schemas.errors import Invalid, Refused
-from schemas.store import Entry, Identity, Tree
+from schemas.store import Entry, Tree
 
 if TYPE_CHECKING:
     from cas.verify import Report
-
-FORMAT = 1
-Location = str | os.PathLike[str]
 
 _REFERENCE = re.compile(r"(?i)\s*(?:sha256:)?([0-9a-f]{4,64})(?:\s*|/(.*))", re.DOTALL)
 
@@ -45,13 +43,13 @@ class Selection(NamedTuple):
 class Store:
     """Safe to share between threads. A reference is `DIGEST` or `DIGEST/sub/path`.
 
-    `read`, `cat`, `get` and `export` refuse sealed bytes, unless `break_seal` gives a reason:
+    `read`, `cat` and `get` refuse sealed bytes, unless `break_seal` gives a reason:
     then they record an opening first.
     """
 
     def __init__(self, medium: Medium) -> None:
         self.medium = medium
-        self.id = _identity(medium).id
+        self.id = identity.read(medium).id
         self.ledger = Ledger(medium)
         self.objects = Objects(medium, self.ledger)
         self.seals = Seals(self.ledger)
@@ -59,7 +57,9 @@ class Store:
     @classmethod
     def init(cls, path: Location, *, group: str | None = None) -> Self:
         """Create a store, or open the one that is there. All of a Unix `group` may write to it."""
-        return cls(create(medium_at(path), group))
+        medium = identity.medium_at(path)
+        identity.create(medium, group=group)
+        return cls(medium)
 
     @classmethod
     def open(cls, path: Location | None = None) -> Self:
@@ -73,7 +73,7 @@ class Store:
                 f"there is no .cas/ in or above {Path.cwd()}; run `cas init`, or name a store "
                 "with --store or $CAS_STORE"
             )
-        return cls(medium_at(path))
+        return cls(identity.medium_at(path))
 
     @property
     def root(self) -> Path:
@@ -156,14 +156,6 @@ class Store:
             self.admit(selection, break_seal)
             self.objects.unpack(selection.entries, draft, durable=True)
 
-    def export(self, ref: str, dest: Location, *, break_seal: str | None = None) -> None:
-        """Write a BagIt bag at `dest`."""
-        from cas.bag import write_bag
-
-        selection = self.select(ref)
-        with staged(Path(dest), folder=True) as draft:
-            write_bag(self, selection, draft, break_seal)
-
     def ls(self, ref: str) -> list[Entry]:
         """The files that a reference names. Seals hide bytes, not names."""
         selection = self.select(ref)
@@ -209,9 +201,10 @@ class Store:
             if path or only:
                 self.objects.entry(digest)  # a damaged tree can look like a file
                 raise Invalid(f"object {digest[:12]} is a file, so it has no paths within it")
-            entry = Entry("", digest, "", size, False) if size else self.objects.entry(digest)
-            if entry.size < LARGE:
-                entry = self.objects.entry(digest)
+            large = size is not None and size >= LARGE
+            entry = (
+                Entry("", digest, "", size, False) if size and large else self.objects.entry(digest)
+            )
             return Selection(None, "", [entry])
         if file := tree.file(path):
             return Selection(digest, path, [msgspec.structs.replace(file, path="")])
@@ -240,64 +233,3 @@ class Store:
             raise Invalid(f"{ref} is a folder; list it with `cas ls`, or copy it with `cas get`")
         self.admit(selection, break_seal)
         return selection.entries[0]
-
-
-def medium_at(path: Location) -> Medium:
-    if "://" in str(path):
-        raise Invalid(f"{path} is neither a folder nor an s3:// address")
-    return Folder(Path(path).absolute(), WORKERS)
-
-
-def create(medium: Medium, group: str | None = None) -> Medium:
-    """Make `medium` a store, unless it is one. One that holds other files is refused."""
-    with explained(f"create a store at {medium.location}"):
-        if medium.size("identity") is not None:
-            return medium
-        if isinstance(medium, Folder):
-            medium.root.mkdir(parents=True, exist_ok=True)
-            others = [name for name in os.listdir(medium.root) if name not in _OURS]
-        else:
-            others = [name for name in medium.names("") if name.partition("/")[0] not in _OURS]
-        if others:
-            raise Refused(
-                f"{medium.location} is no store and holds other files, such as {min(others)!r}; "
-                "name a new or empty folder"
-            )
-        if isinstance(medium, Folder):
-            if group:
-                _share(medium.root, group)
-            sync_folder(medium.root.parent)
-        data = with_checksum(Identity(FORMAT, os.urandom(16).hex()))
-        medium.receive("identity", len(data), lambda write: write(memoryview(data)))
-    return medium
-
-
-_OURS = {"identity", "objects", "packs", "ledger", "tmp", "damaged", "live", "lock", "lost+found"}
-
-
-def _share(root: Path, group: str) -> None:
-    import grp
-
-    try:
-        number = int(group) if group.isdecimal() else grp.getgrnam(group).gr_gid
-    except KeyError:
-        raise Invalid(f"there is no Unix group {group!r}; `id -Gn` lists yours") from None
-    os.chown(root, -1, number)
-    root.chmod(root.stat().st_mode & 0o005 | 0o2770)
-
-
-def _identity(medium: Medium) -> Identity:
-    with explained(f"open the store {medium.location}"):
-        try:
-            data = medium.read("identity")
-        except FileNotFoundError:
-            raise Invalid(
-                f"there is no store at {medium.location}; check the path, or run `cas init`"
-            ) from None
-    fields = checked(data, dict[str, object], f"the identity of the store {medium.location}")
-    if fields.get("format") != FORMAT:
-        raise Refused(
-            f"the store {medium.location} has format {fields.get('format')}, and this release "
-            f"reads format {FORMAT}; upgrade cas-run"
-        )
-    return checked(data, Identity, f"the identity of the store {medium.location}")

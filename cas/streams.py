@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import itertools
+import mmap
 import os
 from collections.abc import Callable, Sequence
 from typing import Protocol
@@ -39,7 +40,9 @@ def pump(source: Source, hashes: Sequence[Hash], *sinks: Sink) -> int:
     workers = [Worker(each.update, _BUFFERS - 1) for each in hashes]
     total = 0
     try:
-        for buffer in itertools.cycle(memoryview(bytearray(CHUNK)) for _ in range(_BUFFERS)):
+        for buffer in itertools.cycle(
+            memoryview(mmap.mmap(-1, CHUNK, mmap.MAP_PRIVATE)) for _ in range(_BUFFERS)
+        ):
             count = source.readinto(buffer)
             if not count:
                 break

@@ -2,17 +2,19 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
 
-from cas.errors import Cold, Missing, describe
+from cas.errors import HEAL, UNREADABLE, Cold, Missing, explained
 from cas.ledger import EVICTED, RECORD_NAME, WITHHELD
 from cas.media import Folder
 from cas.objects import OBJECT_NAME, object_name
 from cas.pack import LARGE, Pack
 from cas.packs import PACK_NAME
+from cas.reach import job_of, needs
 from cas.threads import in_parallel
 from schemas.errors import Damaged, Error
 from schemas.store import TREE_START, Record, Tree, parse_tree
@@ -45,13 +47,6 @@ class Report(msgspec.Struct):
         return not (self.damaged or self.missing or self.cold)
 
 
-def needs(record: Record) -> tuple[str, ...]:
-    """The objects that a record depends on. A seal may name bytes that never arrived."""
-    if record.name.startswith(("seals/", "openings/", "local/")):
-        return ()
-    return (record.digest, *record.holds)
-
-
 def verify(store: "Store", refs: Sequence[str], fast: bool) -> Report:
     audit = _Audit(store, fast)
     if refs:
@@ -73,7 +68,9 @@ class _Audit:
 
     def check_store(self) -> None:
         # Records first: all that they name was stored before them, so is listed afterwards.
-        self.read_records(self.report.damaged)
+        self.records, damaged = self.store.ledger.read(self.store.ledger.names())
+        for name, error in sorted(damaged.items()):
+            self.report.damaged.append(Finding(f"ledger/{name}", str(error), [], [job_of(name)]))
         self.report.records = len(self.records)
         self.objects.packs.refresh()
         for packs in self.objects.packs.rounds():
@@ -98,27 +95,16 @@ class _Audit:
                 named += (entry.sha256 for entry in self.store.select(ref).entries)
         self.check_each(named)
         if self.faults:
-            self.read_records([])
-
-    def read_records(self, damaged: list[Finding]) -> None:
-        def read(name: str) -> Record | None:
-            try:
-                return self.store.ledger.get(name)
-            except Error as error:
-                damaged.append(Finding(f"ledger/{name}", str(error), affects=[_job(name)]))
-                return None
-
-        workers = 1 if isinstance(self.medium, Folder) else self.medium.workers
-        self.records = [*filter(None, in_parallel(read, self.store.ledger.names(), workers))]
+            self.records = self.store.ledger.read(self.store.ledger.names())[0]
 
     def hash_pack(self, pack: Pack) -> None:
         try:
-            Pack(self.medium, pack.name, pack.size).check()
-        except FileNotFoundError:
-            pass
-        except (Damaged, OSError) as error:
-            fault = describe(error) if isinstance(error, OSError) else str(error)
-            self.report.damaged.append(Finding(pack.name, f"{fault}; run `cas restore MIRROR`"))
+            with explained(f"read {pack.name}"), suppress(FileNotFoundError):
+                Pack(self.medium, pack.name, pack.size).check()
+        except Damaged as error:
+            self.report.damaged.append(Finding(pack.name, f"{error}; {HEAL}"))
+        except Cold as error:
+            self.report.cold.append(Finding(pack.name, str(error)))
 
     def scan(self, pack: Pack) -> None:
         try:
@@ -126,13 +112,13 @@ class _Audit:
                 digest = key.hex()
                 if data is None or hashlib.sha256(data).digest() != key:
                     self.faults[digest] = Damaged(
-                        f"object {digest[:12]} is damaged in {pack.name[:18]}"
+                        f"object {digest[:12]} is damaged in {pack.name[:18]}; {HEAL}"
                     )
                     continue
                 self.sound[digest] = len(data)
                 if data.startswith(TREE_START) and (tree := parse_tree(data)):
                     self.trees[digest] = tree
-        except (Damaged, OSError):
+        except (Damaged, Cold, OSError):
             return  # hash_pack reports it
         self.objects.progress(pack.size)
 
@@ -143,7 +129,7 @@ class _Audit:
                 self.sound[digest] = self.medium.size(object_name(digest)) or len(
                     self.objects.read(digest)
                 )
-        except Error as error:
+        except UNREADABLE as error:
             self.faults[digest] = error
 
     def check_large(self, sizes: dict[str, int]) -> None:
@@ -153,11 +139,10 @@ class _Audit:
 
         def check(digest: str) -> None:
             try:
-                self.sound[digest] = self.objects.stream(digest, fast=fast.get(digest, ""))
-            except Error as error:
+                with explained(f"read object {digest[:12]}"):
+                    self.sound[digest] = self.objects.stream(digest, fast=fast.get(digest, ""))
+            except UNREADABLE as error:
                 self.faults[digest] = error
-            except OSError as error:
-                self.faults[digest] = Damaged(f"object {digest[:12]}: {describe(error)}")
 
         pending = [d for d in sizes if d not in self.sound and d not in self.faults]
         in_parallel(check, sorted(pending, key=lambda d: -sizes[d]), self.medium.workers)
@@ -174,7 +159,7 @@ class _Audit:
             if digest not in large:
                 try:
                     self.sound[digest] = len(self.objects.read_small(digest, reader))
-                except Error as error:
+                except UNREADABLE as error:
                     self.faults[digest] = error
 
     def find_strays(self) -> None:
@@ -234,13 +219,9 @@ class _Audit:
                     below.setdefault(digest, set()).add(entry.sha256)
         for record in self.records:
             for faulty in set().union(*(below.get(digest, ()) for digest in needs(record))):
-                findings[faulty].affects.append(_job(record.name))
+                findings[faulty].affects.append(job_of(record.name))
         for finding in findings.values():
             finding.affects = sorted(set(finding.affects))
-
-
-def _job(record: str) -> str:
-    return record.removesuffix(".claim").removesuffix(".outcome")
 
 
 def _call(task: Callable[[], None]) -> None:
