@@ -12,7 +12,15 @@ from schemas.errors import Invalid
 from stages.banks.asserts import program_of
 from stages.banks.boxes import last_boxed
 from stages.banks.files import Row, read_rows
-from stages.banks.problems import Assessor, Choice, Domain, Problem, Value, identity_of
+from stages.banks.problems import (
+    LONGEST_ANSWER,
+    Assessor,
+    Choice,
+    Domain,
+    Problem,
+    Value,
+    identity_of,
+)
 
 # What the published banks call each field; the first is the name for a user's own rows.
 _QUESTION = ("problem", "question", "prompt", "text", "input")
@@ -29,6 +37,7 @@ _CHOOSE_IT = 'End with "The answer is (X).", where X is the letter of the right 
 _CODE_IT = "Answer with Python code in one fenced block."
 
 _CALCULATOR_NOTE = re.compile(r"<<[^<>\n]*>>")
+_LOST_BACKSLASH = re.compile("\frac|\begin|\binom|\text|\times|\right")
 _LISTED_OPTION = re.compile(r"^\(([A-Z])\) *(.*)", re.MULTILINE)
 
 
@@ -117,6 +126,8 @@ def _given_identity(row: Row) -> str:
 
 def _math(row: Row, question: str) -> _Parts:
     solution, answer = _text(row, _SOLUTION), _text(row, _ANSWER)
+    if _LOST_BACKSLASH.search(str(row.get("answer"))):
+        raise Invalid("JSON read a LaTeX backslash in 'answer' as an escape; double it")
     if "####" in answer:
         working, _, answer = answer.rpartition("####")
         solution, answer = solution or _CALCULATOR_NOTE.sub("", working).strip(), answer.strip()
@@ -128,6 +139,8 @@ def _math(row: Row, question: str) -> _Parts:
     answer = answer or boxed
     if not answer:
         raise Invalid("the row has no 'answer', and no \\boxed{} in a 'solution'; add one")
+    if len(answer) > LONGEST_ANSWER:
+        raise Invalid(f"the answer has over {LONGEST_ANSWER:,} characters; give only its value")
     if boxed != answer:
         solution = f"{solution}\nThe answer is $\\boxed{{{answer}}}$.".lstrip()
     return _Parts("math", question, _BOX_IT, solution, Value(answer))

@@ -1,5 +1,6 @@
 """Joins banks so that each problem has one identity, and so falls in one split."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
@@ -74,4 +75,8 @@ def _answers_differ(first: Problem, second: Problem) -> bool:
         return any(test.calls in checks for test in new)
     if isinstance(one, Program) or isinstance(other, Program):
         return True
-    return one.answer != other.answer
+    return _spelling(one.answer) != _spelling(other.answer)
+
+
+def _spelling(answer: str) -> str:
+    return re.sub(r"\s|(?<=\d),(?=\d{3}\b)|\.0+$", "", answer)

@@ -4,6 +4,8 @@ from typing import Literal
 
 from schemas.canonical import Frozen, sha256
 
+LONGEST_ANSWER = 1_000  # characters of a gold answer, and of a stated one
+
 Domain = Literal["math", "logic", "code"]
 DOMAINS: tuple[Domain, ...] = ("math", "logic", "code")
 Split = Literal["train", "development", "holdout"]

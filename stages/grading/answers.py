@@ -4,11 +4,12 @@ import re
 from collections.abc import Callable
 
 from stages.banks import Choice, Value
+from stages.banks.problems import LONGEST_ANSWER
 from stages.grading.choices import lone_option, options_in
 from stages.grading.equality import Symbolic, same_value
 from stages.grading.grades import Grade, verdict
 from stages.grading.notation import tidy, words_of
-from stages.grading.statements import WINDOW, Statement, statements
+from stages.grading.statements import Statement, statements
 from stages.grading.values import is_words, value_in, words_in
 
 
@@ -48,8 +49,10 @@ def _last(text: str, read: Callable[[Statement], str | None]) -> str | Grade:
     for statement in statements(text):
         if statement.text is None:
             return Grade(False, None, "cut off")
-        if len(statement.text) > WINDOW:
-            return Grade(False, statement.text[:WINDOW], "different", "the answer is too long")
+        if len(statement.text) > LONGEST_ANSWER:
+            return Grade(
+                False, statement.text[:LONGEST_ANSWER], "different", "the answer is too long"
+            )
         if answer := read(statement):
             return answer
     return Grade(False, None, "no answer")

@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from string import ascii_uppercase
 
+from stages.banks.problems import LONGEST_ANSWER
 from stages.grading.equality import same_value
-from stages.grading.notation import tidy
-from stages.grading.statements import WINDOW, Statement
+from stages.grading.statements import Statement
 
+_LONGEST_VALUE = 80  # characters; a longer option is a sentence
 _MARKUP = re.compile(r"\\(?:text|math)[a-z]*|\\[()\[\] ,]|[$*_`{}\"]")
 _FILLER = re.compile(
     r"^(?:(?:option|choice|letter|answer|statement|either|both|therefore|thus|then|indeed|still|"
@@ -21,7 +22,7 @@ _LETTER = re.compile(
     r"|([AI])(?=[,;/]|\s+(?:[^a-z]|(?:and|or|because|since|as|which|is)\b))"
 )
 _LINK = re.compile(r"(?:[,/&]|\b(?:and|or)\b)(?:\s|\(?or\b|maybe|possibly|perhaps|option)*", re.I)
-_LABEL = re.compile(r"\(([A-Z])\)|\b[Oo]ption ([A-Z])\b")
+_LABEL = re.compile(r"\(([A-Z])\)|\b(?:[Oo]ption|[Cc]hoice) ([A-Z])\b")
 _NEGATION = re.compile(r"\b(?:not|neither|none|except)\b|n't", re.IGNORECASE)
 _EXPLANATION = re.compile(r"[,;]?\s(?:because|since|as|which|so|but|while|whereas)\b|, not\b")
 
@@ -30,10 +31,10 @@ def options_in(statement: Statement, options: Sequence[str]) -> str | None:
     """The letter that a statement gives, several if it hedges, or None if it names no option."""
     letters = ascii_uppercase[: len(options)]
     text = _FILLER.sub("", _plain(statement.text or ""))
-    quoted = _quoted(text, options)
+    quoted = _quoted(statement.text or "", options) or _quoted(text, options)
     first = _LETTER.match(text)
     if first and _letter(first) in letters:
-        rest = text[first.end() :].lstrip(").:,- ")
+        rest = text[first.end() :].lstrip(").:, ").removeprefix("- ")
         own = _letter(first) in _quoted(rest, options)
         if own or not rest:
             return _letter(first)
@@ -54,8 +55,8 @@ def options_in(statement: Statement, options: Sequence[str]) -> str | None:
 
 def lone_option(text: str, options: Sequence[str]) -> str | None:
     """The option that is alone on the first or last line, if no other line starts with one."""
-    lines = [_FILLER.sub("", _plain(line[:WINDOW])) for line in text.split("\n")]
-    labelled = [line for line in lines if _LETTER.match(line)]
+    lines = [_FILLER.sub("", _plain(line[:LONGEST_ANSWER])) for line in text.split("\n")]
+    labelled = [line for line in lines if re.match(r"[(\[]?[A-Z](?:[)\].:]|$)", line)]
     if len({line.lstrip("([")[0] for line in labelled}) == 1:
         for line in (lines[-1], lines[0]):
             if line in labelled and (letter := options_in(Statement("bare", line), options)):
@@ -72,10 +73,11 @@ def _linked(text: str, start: int, letters: str) -> list[str]:
 
 def _quoted(text: str, options: Sequence[str]) -> list[str]:
     """The letters of the options whose text this is."""
+    wording = _wording(text)
     return [
         letter
         for letter, option in zip(ascii_uppercase, options, strict=False)
-        if option and _wording(text) == _wording(option)
+        if option and wording == _wording(option)
     ]
 
 
@@ -84,8 +86,9 @@ def _equal(text: str, options: Sequence[str]) -> list[str]:
     letters = [
         letter
         for letter, option in zip(ascii_uppercase, options, strict=False)
-        if re.search(r"\d", tidy(option)[:WINDOW])
-        and same_value(option[:WINDOW], text, lambda gold, answer: False)
+        if max(len(text), len(option)) <= _LONGEST_VALUE
+        and re.search(r"\d", option)
+        and same_value(option, text, lambda gold, answer: False)
     ]
     return letters if len(letters) == 1 else []
 

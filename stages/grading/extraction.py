@@ -8,11 +8,11 @@ from collections.abc import Collection
 from stages.banks.asserts import NOT_PYTHON, Definition, parse
 
 _FENCE = re.compile(
-    r"^(?P<indent>[ \t]*+)(?:```++|~~~++)"
-    r"(?P<language>(?:python3?|py)\b|[\w+#-]*+(?=[ \t]*+$))?[ \t]*+"
-    r"|```++(?:(?P<late>python3?|py)\b)?[ \t]*+(?=$|def )|```(?=[.,]?(?: |$))(?<![ \t]```)"
-    r"|\[/?PYTHON\]|\[BEGIN\]|\[DONE\]|^</?(?:code|answer)>|</(?:code|answer|think)>",
-    re.MULTILINE | re.IGNORECASE,
+    r"""(?: ^(?P<indent>[ \t]*+)(?:```++|~~~++) | (?<!`)```++(?=\w*+[ \t]*+$|python) )
+        (?P<language> (?:python3?|py)\b | [\w+\#-]++(?=[ \t]*+$) )? [ \t]*+
+    | (?P<tag> \[/?PYTHON\] | \[BEGIN\] | \[DONE\] | ^<(?:code|answer)>
+        | </(?:code|answer|think)>(?!['"]) | \[/THINK\] )""",
+    re.MULTILINE | re.VERBOSE,
 )
 _TOP_LEVEL = re.compile(r"\n(?=[^\s#)\]}])(?!(?:else|elif|except|finally)\b)")
 _CODE = re.compile(r"(?:def|class|import|from|async|for|while|if|try)\b|@|[\w.\[\], ]++[=:(]")
@@ -57,7 +57,8 @@ def _blocks(text: str) -> tuple[list[str], str]:
             continue  # an example in a docstring
         blocks.append(text[start : fence.start()])
         start = fence.end()
-        opened = indent if opened is None or fence["language"] or fence["late"] else None
+        if not fence["tag"]:
+            opened = indent if opened is None or fence["language"] else None
     return (blocks, text[start:]) if opened is not None else ([*blocks, text[start:]], "")
 
 

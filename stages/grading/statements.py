@@ -1,7 +1,7 @@
 """Finds the places where a completion states an answer.
 
 Patterns that scan the whole text have bounded or possessive repeats, and all others see one
-sentence of at most WINDOW characters, so time is linear in the text.
+sentence of at most LONGEST_ANSWER characters, so time is linear in the text.
 """
 
 import re
@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from stages.banks.boxes import boxes
+from stages.banks.problems import LONGEST_ANSWER
 
-WINDOW = 1_000  # characters of one stated answer
 LOOK_BACK = 50  # statements examined, from the last
 
 Form = Literal[
@@ -33,37 +33,42 @@ _SPECIAL_TOKEN = re.compile(r"<[|\uff5c][^<>\n]{1,40}[|\uff5c]>|</s>|<end_of_tur
 _END_OF_THOUGHT = re.compile(r"</think(?:ing)?>|\[/THINK\]")
 _NOUN = r"(?:answer|(?:correct|right|best|final)[ ](?:option|choice|letter|statement|result))"
 _MARKER = re.compile(
-    rf"""
-      (?P<phrase>\b{_NOUN}s?[*_]{{0,3}}
-        (?:[ ](?:to|for|in|of)[ ][^.\n:]{{1,60}}?|[ ](?:here|then|choice|option))?
-        (?:[ ](?:is|are|(?:would|should|must|will)[ ]be)\b|[ ]?=))
-    | (?P<label>(?:\b|(?<=_)){_NOUN}s?[*_"}}]{{0,3}}[ ]?
-          (?:[:\uff1a]|-[ ]|(?<=[*_]{{2}})(?=[ ][\d$(]))
+    rf"""(?: (?<![a-z])(?=[abcfir<\#]) | ^ )  # fails at once nearly everywhere
+    (?:
+      (?P<phrase> {_NOUN}s?[*_]{{0,3}}
+        (?:[ ](?:to|for|in|of)[ ][^.\n:]{{1,60}}? | [ ](?:here|then|choice|option))?
+        (?:[ ](?:is|are|(?:would|should|must|will)[ ]be)\b | [ ]?=) )
+    | (?P<label> {_NOUN}s?[*_"}}]{{0,3}}[ ]?(?:[:\uff1a] | -[ ] | (?<=[*_]{{2}})(?=[ ][\d$(]))
+        | ans(?:wer)?[ .](?=\(?(?-i:[A-J])\)?\.?$) | ans[.:] | <answer>
         | ^[ #*_]{{0,9}}(?:final[ ])?answer[ *_]{{0,4}}$
         | ^[ *_]{{0,9}}(?-i:A)[*_]{{0,2}}:(?![^\n]{{0,200}}\n[\s*_]{{0,9}}(?-i:B)[*_]{{0,2}}:)
-        | (?<=[.!?][ ])(?-i:A):(?=[ ]?\S{{1,20}}\s{{0,9}}\Z) | \bans[.:] | <answer>)
-    | (?P<hashes>(?<!\#)\#{{4}}(?!\#))
-    | (?P<after>\b(?:is|as)[ ](?:the|our|my)[ ](?:(?:final|correct|right|best)[ ])?{_NOUN}\b
-        (?![ ](?:to|for|if|when)\b|[*_]{{0,3}}[:?])
-        | (?<=(?-i:[A-Z])[ ]|\)[ ]|\*[ ])is[ ](?:correct|right)\b(?![ ](?:if|only|in|about)\b))
-    """,
+        | (?<=[.!?][ ])(?-i:A):(?=[ ]?\S{{1,20}}\Z) )
+    | (?P<hashes> (?<!\#)\#{{4}}(?!\#) )
+    | (?P<after> (?:is|as)[ ](?:the|our|my)[ ](?:(?:final|correct|right|best)[ ])?{_NOUN}\b
+          (?![ ](?:to|for|if|when)\b | [*_]{{0,3}}[:?])
+        | (?<=(?-i:[A-Z)*])[ ])is[ ](?:correct|right)\b(?![ ](?:if|only|in|about)\b) )
+    )""",
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
 _NOT_A_CLAIM = re.compile(
-    r"(?:\b(?:if|whether|suppose|assume|assuming|unless)(?: that)?(?: the| our| my)?"
-    r"(?: final| correct)?|\b(?:wrong|incorrect|previous|original|draft|draft's)) \Z",
+    r"\b(?:(?:if|whether|suppose|assume|assuming|unless)(?: that)?(?: the| our| my)?"
+    r"(?: final| correct)?|(?:check|checking|verify|verifying|test)(?: the| our| my| this)"
+    r"|wrong|incorrect|previous|original|draft|draft's) \Z",
     re.IGNORECASE,
 )
-_LEAD = re.compile(r"(?:[\s:\uff1a>}]|[*_]{1,3}(?=[\s:]|\Z)|- (?=\D))*+")
+_ESTIMATE = re.compile(r"approx|about |roughly |around |≈")
+_LEAD = re.compile(r"(?:[\s:\uff1a>},]|[*_]{1,3}(?=[\s:]|\Z)|- (?=\D))*+")
 MATH = (
     r"\$\$.+?\$\$|\\\[.+?\\\]|\\\(.+?\\\)|\\begin\{[a-z]+\}.+?\\end\{[a-z]+\}"
     # Between two prices, as in "$5 and $6", there is no formula.
     r"|(?<!\\)\$(?![\d,.]+\**[ ][a-z]{2})(?:\\.|[^$\\\n])+\$(?!\d)"
 )
 _SENTENCE = re.compile(
-    rf"(?:{MATH}|[ap]\.m\.|Mr?s?\.|Rs\.|Dr\.|\b[A-Z]\.(?= )|(?!</|[.!?][*_\"]*(?:\s|\Z))[^\n])*+",
+    rf"(?:{MATH}|\\!|[ap]\.m\.|Mr?s?\.|Rs\.|Dr\.|\b[A-Z]\.(?= )"
+    r"|(?!</|[.!?][*_\"]*(?:\s|\Z))[^\n])*+",
     re.DOTALL,
 )
+_LABEL_IN_BOX = re.compile(r"\\text\w*\{(?:the )?(?:final )?answer(?: is|:) ?\}", re.IGNORECASE)
 _JSON_VALUE = re.compile(r'"[^"]*"|[^,}\n]*')
 _LAST_CLAUSE = re.compile(
     r"(?:.*(?:[.!?:,] |\n|\b(?:so|thus|hence|therefore|that) ))?", re.I | re.S
@@ -88,8 +93,8 @@ def statements(text: str) -> Iterator[Statement]:
     places: list[tuple[int, re.Match[str] | Statement]] = []
     for box in found:
         content = box.content
-        if content and (label := _MARKER.search(content, 0, 40)):
-            content = content[label.end() :].lstrip(":} ")
+        if content and (label := _LABEL_IN_BOX.match(content)):
+            content = content[label.end() :]
         places.append((box.start, Statement("box", content)))
     for marker in _MARKER.finditer(text):
         before = bisect(starts, marker.start())
@@ -98,8 +103,10 @@ def statements(text: str) -> Iterator[Statement]:
         if not before or found[before - 1].end + reach <= marker.start():
             places.append((marker.start(), marker))
     places.sort(key=lambda place: place[0], reverse=True)
-    for _, place in places[:LOOK_BACK]:
-        if statement := place if isinstance(place, Statement) else _read(text, place):
+    for start, place in places[:LOOK_BACK]:
+        statement = place if isinstance(place, Statement) else _read(text, place)
+        # A rounded value after a box only illustrates it.
+        if statement and not (starts and starts[0] < start and _is_estimate(statement)):
             yield statement
     yield from _unmarked(_END_OF_THOUGHT.split(text)[-1].strip())
 
@@ -110,22 +117,27 @@ def _read(text: str, marker: re.Match[str]) -> Statement | None:
         return None
     if marker.lastgroup == "after":
         return Statement("bare", _LAST_CLAUSE.sub("", before, count=1).strip())
-    lead = _matched(_LEAD, text[marker.end() : marker.end() + WINDOW])
-    rest = text[marker.end() + len(lead) :][:WINDOW]
+    lead = _matched(_LEAD, text[marker.end() : marker.end() + LONGEST_ANSWER])
+    rest = text[marker.end() + len(lead) :][:LONGEST_ANSWER]
     sentence = _matched(_JSON_VALUE if '"' in marker[0] else _SENTENCE, rest)
     form: Form = "phrase" if marker["phrase"] else "label" if marker["label"] else "hashes"
     if not rest.strip("$*\\([ \n"):
         return Statement(form, None) if form != "hashes" else None
     is_step = (form == "hashes" or "\n" in lead) and _NUMBERED_STEP.match(rest)
-    if is_step or rest.startswith("?", len(sentence)):
+    is_guess = rest.startswith("?", len(sentence)) and len(sentence.split()) <= 3
+    if is_step or is_guess:
         return None
     return Statement(form, sentence.strip(), bool(_CLOSING.match(rest, len(sentence))))
+
+
+def _is_estimate(statement: Statement) -> bool:
+    return statement.form != "box" and bool(_ESTIMATE.match(statement.text or ""))
 
 
 def _unmarked(text: str) -> Iterator[Statement]:
     """A reply that is nothing but the answer, or that visibly ends in a conclusion."""
     earlier, _, last_line = text.rpartition("\n")
-    if len(last_line) > WINDOW:
+    if len(last_line) > LONGEST_ANSWER:
         return
     if not earlier:
         yield Statement("bare", text.removesuffix("."))
