@@ -76,6 +76,8 @@ def prepare(order: Order, folder: Path) -> Callable[[], Report]:
 
 def describe(error: BaseException) -> str:
     text = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+    if isinstance(error, ModuleNotFoundError):
+        text += "; install it or, if it is your own, list its file in code=[...]"
     return printable(text[:MAX_REASON])
 
 

@@ -7,7 +7,7 @@ from runner import environment, inputs, machine, openings, space
 from runner.runs import Run, read_binding
 from runner.worker import must_confine
 from schemas.canonical import encode
-from schemas.errors import Error, Refused
+from schemas.errors import Error, Invalid, Refused
 from schemas.plan import Stage
 
 
@@ -88,7 +88,7 @@ def nothing_spent(what: str) -> Iterator[None]:
     """Report any failure inside as a refusal, since no claim has been made."""
     try:
         yield
-    except Refused:
+    except (Refused, Invalid):
         raise
     except (Error, OSError) as error:
         raise Refused(f"{what} cannot start: {error}") from None

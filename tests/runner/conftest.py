@@ -130,7 +130,9 @@ class Project:
         return json.loads(self.run("status", "--json").stdout)
 
     def output(self, stage, path, *shard):
-        return self.store.read(f"{self.run('output', stage, *shard).stdout.strip()}/{path}").decode()
+        return self.store.read(
+            f"{self.run('output', stage, *shard).stdout.strip()}/{path}"
+        ).decode()
 
     def claims(self):
         return [name for name in self.store.ledger.names() if name.endswith(".claim")]

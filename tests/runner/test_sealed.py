@@ -1,0 +1,251 @@
+"""Sealed data, openings and confinement."""
+
+import json
+import os
+
+import pytest
+
+SECRET = "the-secret-answer"
+PEEKS = """
+@stage
+def make(job):
+    (job.out / "rows").write_text("rows")
+    (job.out / "key").mkdir()
+    (job.out / "key" / "answer").write_text("the-secret" + "-answer")
+
+@stage
+def score(job, key, other=None):
+    mark("score")
+    print((key / "answer").read_text())
+    return [Check("read", len((key / "answer").read_text()), "==", 17)]
+"""
+PEEK_GRAPH = 'made = x.add("make", make(), seal=["key"])\n'
+SCORE = 'x.gate("score", score(x.open(made / "key")))'
+
+
+def openings(project):
+    return [opening.kind for _, opening in project.store.seals.openings()]
+
+
+def test_a_working_run_stops_short_of_the_look(project):
+    assert "stops short" in project.words().run("run").stdout
+    project.run("stage", "gate", code=3)
+    assert "gate" not in project.marks()
+    assert openings(project) == []
+
+
+def test_no_opening_before_the_other_inputs_are_final(project):
+    project.words().run("freeze")
+    project.run("stage", "split")
+    project.run("stage", "count", "--shard", 0)
+    project.run("stage", "gate", code=3)
+    assert (openings(project), len(project.claims())) == ([], 2)
+
+
+def test_no_second_opening_after_the_reader_failed(project):
+    project.words(answer="not a number").run("freeze")
+    said = project.run("run", code=1).text
+    project.run("stage", "gate", code=3)
+    assert (openings(project), project.marks().count("gate")) == (["job"], 1)
+    assert "not a number" not in said + project.run("status", "--json").text
+
+
+def test_another_experiment_needs_a_reason_to_look_again(project):
+    project.words().run("freeze")
+    project.run("run")
+    other = project.sibling("other").words(name="second")
+    other.run("freeze")
+    assert "experiment words" in other.run("run", code=3).stderr
+    assert "--again" in other.run("why", "gate").stdout
+    assert "gate" not in other.marks()
+    other.run("run", "--again", " ", code=2)
+    said = other.run("run", "--again", "the first had a typo").stdout
+    assert "second: PASS (looked again at data that had been opened: the first had a typo)" in said
+    assert openings(project) == ["job", "job"]
+
+
+def test_of_two_experiments_racing_for_one_look_one_gets_it(project):
+    rivals = [project.words(), project.sibling("other").words(name="second")]
+    for rival in rivals:
+        rival.run("freeze")
+    runners = [rival.start("run") for rival in rivals]
+    assert sorted(runner.wait() for runner in runners) == [0, 3]
+    assert openings(project) == ["job"]
+
+
+def test_a_rehearsal_is_marked_recorded_and_kept_from_frozen_data(project):
+    assert "PASS (a rehearsal" in project.words().run("run", "--rehearse").stdout
+    assert (openings(project), project.status()["mode"]) == (["rehearsal"], "rehearsal")
+    project.run("freeze")
+    project.run("run", "--rehearse", code=3)
+    assert "a rehearsal of words" in project.run("run", code=3).stderr
+    other = project.sibling("other").words(name="second")
+    assert "stand-in" in other.run("run", "--rehearse", "--again", "why not", code=3).stderr
+
+
+def test_a_broken_seal_counts_as_a_look_and_is_disclosed(project):
+    project.words().run("freeze")
+    project.run("stage", "split")
+    answer = f"{project.run('output', 'split').stdout.strip()}/answer.txt"
+    project.cas("cat", answer, code=3)
+    assert project.cas("cat", answer, "--break-seal", "--reason", "curious").stdout == "7"
+    project.run("run", code=3)
+    assert "curious" in project.run("run", "--again", "I peeked").stdout
+
+
+def test_the_readers_log_is_sealed(project):
+    project.define(PEEKS, PEEK_GRAPH + SCORE).run("freeze")
+    said = project.run("run").text
+    log = json.loads(project.run("stage", "score", "--json").stdout)["receipt"]["log"]
+    said += project.run("logs", "score", code=3).text + project.cas("cat", log, code=3).text
+    assert SECRET not in said
+    assert SECRET in project.store.read(log, break_seal="a test").decode()
+
+
+def test_other_jobs_find_neither_the_sealed_entry_nor_the_store(project):
+    steps = """
+    @stage
+    def snoop(job, whole, store):
+        scratch = job.scratch.parents[2]
+        seen = [sorted(os.listdir(whole)), os.listdir(store), len(os.listdir(scratch))]
+        (job.out / "seen").write_text(str(seen))
+    """
+    graph = PEEK_GRAPH + f'x.add("snoop", snoop(made, {str(project.store.root)!r}))'
+    project.define(PEEKS + steps.replace("\n    ", "\n"), graph).run("run")
+    assert project.output("snoop", "seen") == "[['rows'], [], 1]"
+
+
+def test_equal_bytes_that_a_job_makes_are_its_own(project):
+    project.words(answer=4).run("freeze")
+    project.run("run")
+    assert project.output("count", "n.txt", "--shard", 0) == "4"
+
+
+def test_what_a_sealing_job_left_unfinished_is_sealed(project):
+    steps = "@stage\ndef make(job):\n    (job.out / 'key.tmp').write_text('secret')"
+    project.define(steps, PEEK_GRAPH)
+    assert "did not write the sealed key" in project.run("run", code=1).stdout
+    project.cas("cat", f"{project.status()['jobs'][0]['output']}/key.tmp", code=3)
+
+
+def test_a_pin_cannot_go_around_a_seal(project):
+    project.define(PEEKS, PEEK_GRAPH).run("run")
+    tree, secret = (
+        project.run("output", "make").stdout.strip(),
+        project.store.put_bytes(SECRET.encode()),
+    )
+    other = project.sibling("other")
+    steps = "@stage\ndef see(job, data): (job.out / 'seen').write_text(str(os.listdir(data)))"
+    copied = project.store.put(project.write("copy/answer", SECRET).parent)
+    for pinned in (f'pin("{secret}")', f'pin("{tree}") / "key"', f'pin("{copied}")'):
+        other.define(steps, f'x.add("see", see({pinned}))', name="other").run("run", code=3)
+    other.define(steps, f'x.add("see", see(pin("{tree}")))', name="other").run("run")
+    assert other.output("see", "seen") == "['rows']"
+
+
+def test_a_custodians_read_is_recorded_and_is_no_look(project):
+    project.words()
+    sealed = f'x.open(x.seal(pin("{project.corpus}")), custodian=True)'
+    project.edit("experiment.py", f'pin("{project.corpus}")', sealed)
+    project.run("run")
+    project.cas("cat", project.corpus, code=3)
+    project.run("freeze")
+    assert "words: PASS\n" in project.run("run").stdout
+    assert sorted(openings(project)) == ["custodian", "custodian", "job"]
+
+
+@pytest.mark.parametrize(("answer", "released"), [(8, True), (9, False)])
+def test_only_a_named_pass_releases_a_holdout(project, answer, released):
+    holdout = project.store.put_bytes(b"held out")
+    project.words(answer=answer).edit(
+        "experiment.py", "parts = ", f'x.seal(pin("{holdout}"))\nparts = '
+    )
+    project.run("freeze")
+    closing = project.run("run", code=None).stdout.split()[-1]
+    steps = "@stage\ndef score(job, rows): return [Check('rows', len(rows.read_text()), '==', 8)]"
+    for name, passed in (("unnamed", None), ("named", closing)):
+        later = project.sibling(name)
+        graph = f'x.gate("score", score(x.open(x.seal(pin("{holdout}")), passed={passed!r})))'
+        later.define(steps, graph, name=name).run("freeze")
+        later.run("run", "--again", "no use", code=0 if passed and released else 3)
+        assert bool(later.store.seals.openings(holdout)) == bool(passed and released)
+
+
+def test_receipts_and_openings_reach_a_stage(project):
+    project.words()
+    project.edit("experiment.py", "x.gate(", 'x.add("custody", custody(x.receipts()))\nx.gate(')
+    with (project.folder / "steps.py").open("a") as steps:
+        steps.write(
+            "@stage\ndef custody(job, receipts):\n    found = read_evidence(receipts)\n"
+            "    jobs = [(r.claim.stage, r.status) for r in found.receipts.values()]\n"
+            "    (job.out / 'seen').write_text(str([jobs, list(found.seals), found.openings]))"
+        )
+    project.run("freeze")
+    project.run("run")
+    jobs = [("split", "done"), ("count", "done"), ("count", "done")]
+    assert project.output("custody", "seen") == str([jobs, ["split/answer.txt"], ()])
+    project.run("replay", "custody")
+
+
+WRITES = """
+@stage
+def scribble(job, data):
+    (job.out / "same").symlink_to(data)
+    try:
+        os.chmod(data, 0o644)
+        data.write_bytes(b"scribbled")
+    except OSError:
+        mark("refused")
+"""
+
+
+def without_bubblewrap(project):
+    """Put a bwrap first on PATH that fails as one does where user namespaces are off."""
+    fake = project.write(
+        "bin/bwrap", "#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1"
+    )
+    fake.chmod(0o755)
+    project.env["PATH"] = f"{fake.parent}:{project.env['PATH']}"
+
+
+@pytest.mark.parametrize("confined", [True, False])
+def test_a_job_cannot_alter_a_large_input_in_the_store(project, confined):
+    digest = project.store.put_bytes(os.urandom(20 << 20))
+    if not confined:
+        without_bubblewrap(project)
+    project.define(WRITES, f'x.add("scribble", scribble(pin("{digest}")))')
+    receipt = json.loads(project.run("stage", "scribble", "--json").stdout)["receipt"]
+    assert (receipt["confined"], project.marks()) == (confined, ["refused"] * confined)
+    assert (project.store.ls(receipt["output"])[0].sha256 == digest) == confined
+    assert project.store.verify().ok
+
+
+def test_seals_need_bubblewrap_unless_the_plan_says_otherwise(project):
+    project.words().run("freeze")
+    without_bubblewrap(project)
+    assert 'isolation="none"' in project.run("run", code=3).stderr
+    project.run("stage", "split", code=3)
+    assert project.claims() == []
+    (project.folder / "experiment.lock").unlink()
+    project.words(name="open", options='isolation="none"').run("freeze")
+    assert 'PASS (isolation="none"' in project.run("run").stdout
+
+
+def test_the_probe_is_bound_in_the_plan_and_a_broken_sandbox_spends_nothing(project):
+    steps = """
+    @stage(sandbox=True)
+    def run_it(job):
+        from sandbox import Sandbox
+        with Sandbox(job.probe) as box:
+            (job.out / "value").write_text(str(box.run("n = 6", ["n * 7"]).values))
+    """
+    project.define(steps, 'x.add("run_it", run_it(), seal=["value"])')
+    [stage] = json.loads(project.store.read(project.run("freeze").stdout.strip()))["stages"]
+    assert stage["environment"]["probe"]
+    assert list(stage["environment"]["files"]) == ["bwrap"]
+    path = project.env["PATH"]
+    without_bubblewrap(project)
+    project.run("stage", "run_it", code=3)
+    project.run("run", env={"PATH": path})
+    value = f"{project.run('output', 'run_it').stdout.strip()}/value"
+    assert project.store.read(value, break_seal="a test") == b"(42,)"
