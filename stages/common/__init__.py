@@ -1,0 +1,1 @@
+"""What every experiment template needs. Nothing here imports torch."""

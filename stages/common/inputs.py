@@ -1,0 +1,83 @@
+"""Settings that name pinned inputs and what jobs need."""
+
+from pathlib import PurePath
+
+import msgspec
+from msgspec.structs import asdict, force_setattr
+
+from runner import Ref, pin
+from runner.calls import Options, resources
+from runner.refs import full_digest
+from schemas.canonical import Frozen
+from schemas.errors import Invalid
+
+
+def _digest(text: str, what: str) -> str:
+    try:
+        return full_digest(text, what)
+    except Invalid as error:
+        raise ValueError(error) from None  # to which msgspec adds the setting's place
+
+
+class Pinned(Frozen, frozen=True):
+    """A file or folder. `source` only says where to get it if the store lacks it."""
+
+    digest: str = ""
+    source: str | None = None
+    fetch: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.digest.strip():
+            path = self.source if self.source and "://" not in self.source else "PATH"
+            raise ValueError(f"the digest is not filled in; paste what `cas put {path}` prints")
+        force_setattr(self, "digest", _digest(self.digest, "digest"))
+
+    @property
+    def ref(self) -> Ref:
+        return pin(self.digest, source=self.source, fetch=self.fetch)
+
+    def called(self, otherwise: str) -> str:
+        """A name for messages. It holds no folder, since it may enter a plan."""
+        return PurePath(self.source).name if self.source else otherwise
+
+
+class PinnedModel(Pinned, frozen=True):
+    """A Hugging Face snapshot, named by its own digest or by that of its manifest."""
+
+    manifest: str = ""
+    # Jobs check and mount only these, since many snapshots hold their weights twice.
+    files: tuple[str, ...] = ("*.json", "*.jinja", "model*.safetensors")
+
+    def __post_init__(self) -> None:
+        if not self.manifest:
+            super().__post_init__()
+        elif self.digest:
+            raise ValueError("it has both a digest and a manifest; remove one of them")
+        else:
+            force_setattr(self, "manifest", _digest(self.manifest, "manifest"))
+
+    @property
+    def ref(self) -> Ref:
+        whole = pin(self.manifest, manifest=True) if self.manifest else super().ref
+        return whole.only(*self.files)
+
+
+class Compute(Frozen, frozen=True):
+    """What one job asks of the machine or the scheduler."""
+
+    cpus: int = 1
+    gpus: int = 0
+    mem: str | None = None
+    time: str | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            resources(self.options, "this job")
+        except Invalid as error:
+            raise ValueError(error) from None
+
+    @property
+    def options(self) -> Options:
+        """For `x.add(..., **options)`."""
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        return msgspec.convert(given, Options)

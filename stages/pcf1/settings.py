@@ -1,0 +1,89 @@
+"""PCF1's settings. `protocol.toml`, beside this file, holds the protocol's values."""
+
+import platform
+from decimal import Decimal
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+from msgspec.structs import asdict, force_setattr
+
+from runner.experiment import MAX_SHARDS
+from schemas.canonical import Frozen
+from stages.common.departures import Departure, departures
+from stages.common.inputs import Compute, PinnedModel
+from stages.common.settings import read_settings
+from stages.lm.settings import CommitRecipe, Decoding, Host, Lora, Recipe, Seed
+from stages.revision.prompts import check_prompt
+from stages.revision.source import Data
+
+PROTOCOL = Path(__file__).with_name("protocol.toml")
+_VERSIONS = {"python": "3.13.13", "torch": "2.6.0+cu124", "transformers": "5.15.0.dev0"}
+
+
+class Prompts(Frozen, frozen=True):
+    revise: str  # read by the trained revision and by the unchanged continuation
+    self_refine: str
+
+    def __post_init__(self) -> None:
+        for name, prompt in asdict(self).items():
+            check_prompt(name, prompt)
+
+
+class Role(Frozen, frozen=True):
+    shards: Annotated[int, Meta(ge=1, le=MAX_SHARDS)]
+    fit: Recipe
+    decoding: Decoding
+
+
+class Commit(Frozen, frozen=True):
+    split_seed: Seed
+    fit: CommitRecipe
+
+
+class Thresholds(Frozen, frozen=True):
+    capable_host: Decimal
+    over_unchanged: Decimal
+    over_self_refine: Decimal
+    commit_gain: Decimal
+    retention: Decimal
+
+    def __post_init__(self) -> None:
+        for name, share in asdict(self).items():
+            if not (share.is_finite() and 0 <= share <= 1):
+                raise ValueError(f"{name} is {share}; write a fraction from 0 to 1, as in 0.05")
+            force_setattr(self, name, share.normalize())
+
+
+class Jobs(Frozen, frozen=True):
+    fit: Compute
+    shard: Compute
+    grading: Compute
+
+
+class Settings(Frozen, frozen=True):
+    name: str
+    model: PinnedModel
+    host: Host
+    lora: Lora
+    data: Data
+    prompts: Prompts
+    draft: Role
+    revision: Role
+    commit: Commit
+    thresholds: Thresholds
+    compute: Jobs
+
+    def departures(self) -> list[Departure]:
+        """Every setting and version that is not the protocol's."""
+        protocol = read_settings(PROTOCOL, Settings)
+        changed = departures(protocol, self, ignore=("name", "source", "fetch", "compute"))
+        return changed + departures(_VERSIONS, {name: _version(name) for name in _VERSIONS})
+
+
+def _version(name: str) -> str | None:
+    try:
+        return platform.python_version() if name == "python" else metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return None

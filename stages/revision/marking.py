@@ -1,0 +1,61 @@
+"""Grades the answers of several arms to the same identities."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from runner import Job, stage
+from stages.common.rows import load_rows, write_record, write_rows
+from stages.grading import Grade, grade
+from stages.revision.records import ANSWERS, Answer, Candidate, Key, Pair, Source
+from stages.revision.shards import merged
+
+PROBE = "probe.json"
+
+
+def mark(
+    job: Job, keys: Sequence[Key], texts: Sequence[Mapping[str, str]]
+) -> list[dict[str, Grade]]:
+    """For each key, the grade of each arm's text. Equal texts are graded once, so they agree."""
+    rows = [(key.assessor, arms) for key, arms in zip(keys, texts, strict=True)]
+    asked = list(dict.fromkeys((key, text) for key, arms in rows for text in arms.values()))
+    found = grade(asked, probe=job.probe, workers=job.cpus, progress=job.progress)
+    grades = dict(zip(asked, found, strict=True))
+    write_record(job.out / PROBE, job.probe)
+    job.count("graded", len(found))
+    job.count("timeouts", sum(each.reason == "timeout" for each in found))
+    return [{arm: grades[key, text] for arm, text in arms.items()} for key, arms in rows]
+
+
+@stage(sandbox=True)
+def grade_pairs(
+    job: Job,
+    sources: Path,
+    keys: Path,
+    first: list[Path],
+    second: list[Path] | Path,
+    *,
+    lineages: tuple[str, str],
+    batch: int,
+) -> None:
+    """Make a pair bank from two generators' answers to the training identities.
+
+    `second` is a collection's shards, or a merge that has these identities among others.
+    """
+    rows = load_rows(sources, Source)
+    others = (
+        merged(second, rows, batch)
+        if isinstance(second, list)
+        else load_rows(second / ANSWERS, Answer)
+    )
+    other = {answer.identity: answer.text for answer in others}
+    texts = [
+        dict(zip(lineages, (answer.text, other[answer.identity]), strict=True))
+        for answer in merged(first, rows, batch)
+    ]
+    key_of = {key.identity: key for key in load_rows(keys, Key)}
+    grades = mark(job, [key_of[row.identity] for row in rows], texts)
+    pairs = []
+    for row, text, graded in zip(rows, texts, grades, strict=True):
+        one, two = (Candidate(name, text[name], graded[name].correct) for name in lineages)
+        pairs.append(Pair(row.identity, (one, two)))
+    write_rows(job.out / "pairs.jsonl", pairs)

@@ -1,0 +1,71 @@
+"""The rows that these stages pass on. A model at inference is given only `Source` and `Answer`."""
+
+from schemas.canonical import Digest, Frozen
+from stages.banks import Assessor, Domain
+
+ANSWERS = "answers.jsonl"
+
+
+class Source(Frozen, frozen=True):
+    identity: Digest
+    problem: str
+
+
+class Answer(Frozen, frozen=True):
+    """What a model generated for one identity."""
+
+    identity: Digest
+    text: str
+    prompt: Digest  # of the text that it was given
+    prompt_tokens: int
+    generated_tokens: int
+    cut_off: bool
+
+
+class Key(Frozen, frozen=True):
+    """What grades one identity. No job that loads a model gets one."""
+
+    identity: Digest
+    domain: Domain
+    assessor: Assessor
+
+
+class Solution(Frozen, frozen=True):
+    """A training identity with its bank's own answer."""
+
+    identity: Digest
+    domain: Domain
+    problem: str
+    solution: str
+
+
+class Lesson(Frozen, frozen=True):
+    """One presentation of a fit."""
+
+    prompt: str
+    target: str
+
+
+class Candidate(Frozen, frozen=True):
+    lineage: str
+    completion: str
+    correct: bool
+
+
+class Pair(Frozen, frozen=True):
+    """Two graded answers to a training identity."""
+
+    identity: Digest
+    candidates: tuple[Candidate, Candidate]
+
+
+class Census(Frozen, frozen=True):
+    """What the source freeze found. Of the holdout, this is all that is ever written."""
+
+    train: int
+    development: int
+    holdout: int
+    holdout_identities: Digest  # of the sorted identities, each followed by a newline
+    never_for_training: int  # rows of the train split that no fit sees
+    corpus: int
+    corpus_left_out: int
