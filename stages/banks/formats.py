@@ -6,6 +6,7 @@ from decimal import Decimal
 from pathlib import Path
 from string import ascii_uppercase
 from typing import NamedTuple
+from unicodedata import normalize
 
 from schemas.canonical import sha256
 from schemas.errors import Invalid
@@ -112,7 +113,7 @@ def _problem(row: Row, domain: Domain | None, origin: str) -> Problem:
         parts.assessor,
         trainable=trainable and bool(parts.solution) and not row.get("canary"),
         origin=origin,
-        wording=sha256(" ".join(parts.question.split()).encode()),
+        wording=sha256(" ".join(normalize("NFC", parts.question).split()).encode()),
         editions=parts.editions,
     )
 
@@ -191,7 +192,8 @@ def _code(row: Row, question: str) -> _Parts:
     question = f"{question}\nUse these names and arguments:\n```python\n{signatures}\n```"
     # Sanitized MBPP rewords MBPP's tasks. It keeps the number, and the name or some arguments.
     task = _text(row, ("task_id",))
-    traits = [*program.names, *(c.partition("(")[2] for t in program.tests for c in t.calls)]
+    traits = [name.lower().replace("_", "") for name in program.names]
+    traits += [call.partition("(")[2] for test in program.tests for call in test.calls]
     editions = tuple(sha256(f"{task}\0{trait}".encode()) for trait in traits) if task else ()
     solution = f"```python\n{code}\n```" if code else ""
     return _Parts("code", question, _CODE_IT, solution, program, editions)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from unicodedata import normalize
 
 from stages.banks import Choice, Value
 from stages.banks.problems import LONGEST_ANSWER
@@ -14,7 +15,7 @@ from stages.grading.values import is_words, value_in, words_in
 
 
 def grade_answer(assessor: Value | Choice, text: str, symbolic: Symbolic) -> Grade:
-    gold = assessor.answer
+    gold, text = assessor.answer, normalize("NFC", text)
     if isinstance(assessor, Choice):
         return _grade_choice(assessor, text)
     if letter := re.fullmatch(r"\(([A-E])\)|\0([A-E])", tidy(gold)):

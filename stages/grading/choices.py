@@ -23,6 +23,8 @@ _LETTER = re.compile(
 )
 _LINK = re.compile(r"(?:[,/&]|\b(?:and|or)\b)(?:\s|\(?or\b|maybe|possibly|perhaps|option)*", re.I)
 _LABEL = re.compile(r"\(([A-Z])\)|\b(?:[Oo]ption|[Cc]hoice) ([A-Z])\b")
+_LINE_LABEL = re.compile(r"[(\[]?([A-Z])(?:[)\]]|[.:](?= )|\.?$)")
+_DISMISSAL = re.compile(r"\b(?:is|are) (?:not|wrong|incorrect|false)\b")
 _NEGATION = re.compile(r"\b(?:not|neither|none|except)\b|n't", re.IGNORECASE)
 _EXPLANATION = re.compile(r"[,;]?\s(?:because|since|as|which|so|but|while|whereas)\b|, not\b")
 
@@ -56,11 +58,18 @@ def options_in(statement: Statement, options: Sequence[str]) -> str | None:
 def lone_option(text: str, options: Sequence[str]) -> str | None:
     """The option that is alone on the first or last line, if no other line starts with one."""
     lines = [_FILLER.sub("", _plain(line[:LONGEST_ANSWER])) for line in text.split("\n")]
-    labelled = [line for line in lines if re.match(r"[(\[]?[A-Z](?:[)\].:]|$)", line)]
-    if len({line.lstrip("([")[0] for line in labelled}) == 1:
-        for line in (lines[-1], lines[0]):
-            if line in labelled and (letter := options_in(Statement("bare", line), options)):
-                return letter
+    labels = [_LINE_LABEL.match(line) for line in lines]
+    if len({label[1] for label in labels if label}) > 1:
+        return None
+    texts = dict(zip(ascii_uppercase, options, strict=False))
+    for label in (labels[-1], labels[0]):
+        if label and label[1] in texts:
+            rest = label.string[label.end() :]
+            # A model may reword the option, but a longer line is discussing it.
+            is_short = len(rest.partition(" (")[0].split()) <= len(texts[label[1]].split()) + 3
+            is_plain = not _DISMISSAL.search(rest) and not _linked(rest, 0, "".join(texts))
+            if label[1] in _quoted(rest, options) or (is_short and is_plain):
+                return label[1]
     return None
 
 

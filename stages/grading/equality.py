@@ -23,7 +23,12 @@ _RELATION = re.compile(r"[<>]|\\(?:le|ge|ne|lt|gt)(?![a-z])")
 
 def same_value(gold: str, answer: str, symbolic: Symbolic) -> bool:
     """True if `answer` says what `gold` does; `symbolic` decides what is not settled exactly."""
-    return _same_list(tidy(gold), tidy(answer), symbolic)
+    return _same_list(_unlabelled(gold), _unlabelled(answer), symbolic)
+
+
+def _unlabelled(text: str) -> str:
+    """Tidy, and without the letter in "(B) 18"."""
+    return re.sub(r"^\0?\(?[A-E]\) +(?=[-\d\\(\0])", "", tidy(text))
 
 
 def _same_list(gold: str, answer: str, symbolic: Symbolic) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 _SYMBOLS = str.maketrans(
     dict.fromkeys("\u2212\u2013\u2014", "-")
     | dict.fromkeys("\u00d7\u00b7\u22c5", r"\cdot ")
-    | dict.fromkeys('$€£¥₹`"\u201c\u201d', "")
+    | dict.fromkeys('$€£¥₹¢`"\u201c\u201d', "")
     | {"÷": "/", "\u2044": "/", "π": r"\pi ", "∞": r"\infty ", "±": r"\pm ", "\u222a": r"\cup "}
     | {"≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "≈": r"\approx ", "∈": r"\in ", "θ": r"\theta "}
     | {"°": r"^\circ ", "√": r"\sqrt", "∅": r"\emptyset ", "~": " ", "⟨": "(", "⟩": ")"}
@@ -26,6 +26,9 @@ _SPELLINGS = [
         (r"\\!|\\(?=%)|\\(?:pounds|euro|textdollar)|\bRs\.?|\bUSD\b", ""),
         (r"(?<![\w)])\*\*|\*\*(?![\w(])|^[*_]+|[*_]+$|__", ""),
         (r"\*\*", "^"),
+        (r"\\pmod\s*\{\d+\}$|\\(?:begin|end)\{aligned\}", ""),
+        (r"_(\d+)", r"_{\1}"),
+        (r"(?<=[a-z]ty) (?=one|two|three|four|five|six|seven|eight|nine)", "-"),
         (
             r"\\(?:math(?:bf|it|sf)|boldsymbol|bm|boxed|underline)\s*\{((?:[^{}]|\{[^{}]*\})*)\}",
             r"\1",
@@ -75,7 +78,8 @@ _NOT_A_UNIT = re.compile(
     r"|\b(?:or|half|halves|(?:third|fourth|fifth|sixth|eighth|tenth)s?$|at (?:least|most))\b"
 )
 _UNIT = re.compile(
-    r"(?<=[\d})a-z%])(?:\s+(?=[A-Za-z]{2}|[a-z]/[a-z])|(?<=\d)\s+(?=[mgshLNJWVCFK]\b)"
+    r"(?<=[\d})a-z%])(?:\s+(?=[A-Za-z]{2}|[a-z]/[a-z]|[A-Za-z]-[a-z]{3}|a [a-z]{3})"
+    r"|(?<=\d)\s+(?=[mgshLNJWVCFK]\b)"
     r"|(?<=\d)(?=(?:[ckm]m|kg|m[lL]|mph|ft|lbs?|oz|min|hrs?|st|nd|rd|th|[ap]m)\b)"
     r"|/(?=[a-z]{3})|\s*\0)"
     r"((?:[A-Za-z\s\0/.'-]|\^\{[23]\}|\([a-z ]+\))+)$"
@@ -162,6 +166,10 @@ def number(text: str) -> Fraction | None:
 
 def is_number_word(word: str) -> bool:
     return word.lower() in _NUMBER_WORDS
+
+
+def is_unit(word: str) -> bool:
+    return word in _UNITS
 
 
 def words_of(text: str) -> list[str]:

@@ -29,13 +29,14 @@ class Statement(NamedTuple):
     closing: bool = True  # a finished sentence, with no working straight after it
 
 
-_SPECIAL_TOKEN = re.compile(r"<[|\uff5c][^<>\n]{1,40}[|\uff5c]>|</s>|<end_of_turn>|<eos>")
+_END_OF_TURN = re.compile(r"<\|(?:im_end|eot_id)\|>|<\|im_start\|>user|<end_of_turn>")
+_SPECIAL_TOKEN = re.compile(r"<[|\uff5c][^<>\n]{1,40}[|\uff5c]>|</?s>(?!['\"])|<eos>")
 _END_OF_THOUGHT = re.compile(r"</think(?:ing)?>|\[/THINK\]")
 _NOUN = r"(?:answer|(?:correct|right|best|final)[ ](?:option|choice|letter|statement|result))"
 _MARKER = re.compile(
     rf"""(?: (?<![a-z])(?=[abcfir<\#]) | ^ )  # fails at once nearly everywhere
     (?:
-      (?P<phrase> {_NOUN}s?[*_]{{0,3}}
+      (?P<phrase> {_NOUN}s?[*_}}]{{0,3}}
         (?:[ ](?:to|for|in|of)[ ][^.\n:]{{1,60}}? | [ ](?:here|then|choice|option))?
         (?:[ ](?:is|are|(?:would|should|must|will)[ ]be)\b | [ ]?=) )
     | (?P<label> {_NOUN}s?[*_"}}]{{0,3}}[ ]?(?:[:\uff1a] | -[ ] | (?<=[*_]{{2}})(?=[ ][\d$(]))
@@ -51,13 +52,15 @@ _MARKER = re.compile(
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
 _NOT_A_CLAIM = re.compile(
-    r"\b(?:(?:if|whether|suppose|assume|assuming|unless)(?: that)?(?: the| our| my)?"
+    r"\b(?:(?:if|whether|suppose|assume|assuming|unless|(?:not|\w+n't) (?:think|believe|mean))"
+    r"(?: that)?(?: the| our| my)?"
     r"(?: final| correct)?|(?:check|checking|verify|verifying|test)(?: the| our| my| this)"
     r"|wrong|incorrect|previous|original|draft|draft's) \Z",
     re.IGNORECASE,
 )
 _ESTIMATE = re.compile(r"approx|about |roughly |around |≈")
-_LEAD = re.compile(r"(?:[\s:\uff1a>},]|[*_]{1,3}(?=[\s:]|\Z)|- (?=\D))*+")
+_LEAD = re.compile(r"(?:[\s:\uff1a>},]|[*_]{1,3}(?=[\s:]|\Z)|- (?=\D)|(?<=\n)- |```\w*)*+")
+_NOISE = re.compile(r"<<[^<>\n]*>>|[\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]| #+$")
 MATH = (
     r"\$\$.+?\$\$|\\\[.+?\\\]|\\\(.+?\\\)|\\begin\{[a-z]+\}.+?\\end\{[a-z]+\}"
     # Between two prices, as in "$5 and $6", there is no formula.
@@ -65,7 +68,7 @@ MATH = (
 )
 _SENTENCE = re.compile(
     rf"(?:{MATH}|\\!|[ap]\.m\.|Mr?s?\.|Rs\.|Dr\.|\b[A-Z]\.(?= )"
-    r"|(?!</|[.!?][*_\"]*(?:\s|\Z))[^\n])*+",
+    r"|(?!</|[.!?]++[*_\"]*(?:\s|\Z))[^\n])*+",
     re.DOTALL,
 )
 _LABEL_IN_BOX = re.compile(r"\\text\w*\{(?:the )?(?:final )?answer(?: is|:) ?\}", re.IGNORECASE)
@@ -82,8 +85,9 @@ _CONCLUSION = re.compile(
 
 
 def reply_of(completion: str) -> str:
-    """The text without control tokens and with plain line ends."""
-    return _SPECIAL_TOKEN.sub("\n", completion.replace("\r\n", "\n")).strip()
+    """The model's own turn, without control tokens and with plain line ends."""
+    turn = _END_OF_TURN.split(completion.replace("\r\n", "\n"), maxsplit=1)[0]
+    return _SPECIAL_TOKEN.sub("\n", turn).strip()
 
 
 def statements(text: str) -> Iterator[Statement]:
@@ -120,14 +124,17 @@ def _read(text: str, marker: re.Match[str]) -> Statement | None:
     lead = _matched(_LEAD, text[marker.end() : marker.end() + LONGEST_ANSWER])
     rest = text[marker.end() + len(lead) :][:LONGEST_ANSWER]
     sentence = _matched(_JSON_VALUE if '"' in marker[0] else _SENTENCE, rest)
-    form: Form = "phrase" if marker["phrase"] else "label" if marker["label"] else "hashes"
+    form: Form = "hashes" if marker["hashes"] else "label"
+    if marker["phrase"] and ":" not in lead:
+        form = "phrase"
     if not rest.strip("$*\\([ \n"):
         return Statement(form, None) if form != "hashes" else None
     is_step = (form == "hashes" or "\n" in lead) and _NUMBERED_STEP.match(rest)
     is_guess = rest.startswith("?", len(sentence)) and len(sentence.split()) <= 3
     if is_step or is_guess:
         return None
-    return Statement(form, sentence.strip(), bool(_CLOSING.match(rest, len(sentence))))
+    closing = bool(_CLOSING.match(rest, len(sentence)))
+    return Statement(form, _NOISE.sub("", sentence).strip(), closing)
 
 
 def _is_estimate(statement: Statement) -> bool:

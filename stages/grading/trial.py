@@ -18,8 +18,8 @@ def grade_files(bank: Path, answers: Path, workers: int) -> None:
     problems, completions = load_bank(bank), _completions(answers)
     if len(problems) != len(completions):
         raise Invalid(
-            f"{answers} has {len(completions):,} completions, but {bank} has {len(problems):,} "
-            "rows; give one for each row, in order"
+            f"the number of rows is {len(completions):,} in {answers} but {len(problems):,} in "
+            f"{bank}; give one completion for each row of the bank, in order"
         )
     try:
         merge_banks([problems])
@@ -29,8 +29,8 @@ def grade_files(bank: Path, answers: Path, workers: int) -> None:
     pairs = [(row.assessor, text) for row, text in zip(problems, completions, strict=True)]
 
     grades = grade(pairs, workers=workers, progress=_show if sys.stderr.isatty() else None)
-    for number, (problem, result) in enumerate(zip(problems, grades, strict=True), 1):
-        print(json.dumps({"row": number, **asdict(result), "identity": problem.identity}))
+    for number, result in enumerate(grades, 1):
+        print(json.dumps({"row": number, **asdict(result)}))
     reasons = Counter(result.reason for result in grades)
     correct = reasons.pop("correct", 0)
     others = "".join(f"; {reason}: {count:,}" for reason, count in reasons.most_common())

@@ -3,20 +3,25 @@
 import re
 from typing import NamedTuple
 
-from stages.grading.notation import is_number_word, quantity, tidy, words_of
+from stages.grading.notation import is_number_word, is_unit, quantity, tidy, words_of
 from stages.grading.statements import MATH, Statement
 
 _FILLER = re.compile(
     r"(?:[*_\"',\s]*(?:approximately|approx\.|about|around|roughly|exactly|equal to|just|simply|"
     r"indeed|still|also|actually|therefore|thus|then|clearly|either|probably|likely|most likely|"
-    r"definitely|the (?:number|value|fraction|point|interval|set|vector|matrix|ordered pair))"
+    r"definitely|a total of|I think|I believe|"
+    r"the (?:number|value|fraction|point|interval|set|vector|matrix|ordered pair))"
     r"\b[,:]?\s*)*",
     re.IGNORECASE,
 )
 _TOKEN = re.compile(rf"(?:{MATH}|\\[a-z]+\{{[^{{}}]*\}}|\S)+", re.DOTALL)
-_WORD = re.compile(r"[*_\"(]*([^\W\d_]{2,}(?:['\u2019/.-][^\W\d_]+)*|[aAI]|[ap]\.m)\.?[*_\"),;:]*")
+_WORD = re.compile(
+    r"[*_\"(]*((?:[A-Z]-)?[^\W\d_]{2,}(?:['\u2019/.-][^\W\d_]+)*|[aAI]|[ap]\.m)\.?[*_\"),;:]*"
+)
 _FORMULA_WORDS = {"pi", "sqrt", "sin", "cos", "tan", "cot", "sec", "csc", "log", "ln", "infinity"}
 _OPERATORS = {"+", "-", "*", "/", "=", "^", "<", ">", "\u00d7", "÷"}
+_SIGNS = {"plus": "+", "minus": "-", "negative": "-", "times": "*", "divided by": "/"}
+_SPOKEN = re.compile(rf"(?:^|(?<=\d ))(?:{'|'.join(_SIGNS)})(?= \d)")
 _EXPLANATION = re.compile(
     rf"""{MATH} | (?P<cut> ;\s | \s-\s(?=[a-zA-Z]{{3}}) | \s?\u2014
       | \s\((?!or[ ])(?=[^()\\]*(?:[a-zA-Z]{{3}}|=))(?!sqrt)
@@ -25,6 +30,7 @@ _EXPLANATION = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _ALTERNATIVE = re.compile(r"(?:\b(?:and|or)(?: (?:maybe|possibly|perhaps|about))?|^to)$")
+_AFTER_UNIT = re.compile(r"(?:,|\b(?:in|on|of|to|for|than)\b).*")
 _CIRCUMSTANCES = {"for", "in", "after", "over", "per", "from", "with", "on", "the", "all", "every"}
 _RESULT = re.compile(r"(?:\s=|,? which (?:is|equals|gives))\s(?!.*\s=\s)")
 _REMARK = re.compile(
@@ -62,6 +68,8 @@ def words_in(statement: Statement, gold: str) -> str | None:
     text = _FILLER.sub("", text, count=1)
     if not re.search(r"\bor\b", text):
         text = re.split(r",|\s\(", _main_clause(text))[0]
+    if statement.form == "label" and statement.closing and " not " not in (statement.text or ""):
+        text = text.rpartition(" is ")[2]
     is_long = len(text.split()) > len(gold.split()) + 3
     if not text or _REMARK.match(text) or (is_long and statement.form != "phrase"):
         return None
@@ -73,9 +81,11 @@ def value_in(statement: Statement) -> str | None:
     text = statement.text or ""
     if statement.form == "box":
         return text
-    text = _FILLER.sub("", text, count=1)
+    text = _SPOKEN.sub(lambda found: _SIGNS[found[0]], _FILLER.sub("", text, count=1))
     clause = _main_clause(text)
     runs = _runs(clause)
+    if statement.form == "label" and not re.search(r"[\d\\]", clause):
+        runs = _runs(text)  # "The number of eggs which she sells is 9."
     if not runs:
         return None
     first = runs[0]
@@ -105,7 +115,9 @@ def _in_sentence(runs: list[_Run]) -> str | None:
     for is_better in (
         lambda run: "**" in run.formula[0] and run.before,
         lambda run: "=" in run.formula,
+        lambda run: run.before[-1:] in (["is"], ["are"], ["be"], ["equals"]),
         lambda run: not _CIRCUMSTANCES & set(run.before[-1:]),
+        lambda run: run.before[-2:-1] != ["to"],
     ):
         amounts = [index for index in amounts if is_better(runs[index])] or amounts
     return _listed(runs[amounts[0] :]) if len(amounts) == 1 else None
@@ -121,8 +133,9 @@ def _listed(runs: list[_Run]) -> str:
         formula = " ".join(run.formula)
         if formula.rstrip("*$").endswith(","):
             unit = ""
-        items.append(f"{formula.strip(', ')} {unit.partition(',')[0]}".strip())
-        if not link:
+        items.append(f"{formula.strip(', *')} {_AFTER_UNIT.sub('', unit)}".strip())
+        is_compound = len(run.after) == 1 and is_unit(words)  # "5 feet 3 inches"
+        if not link and not is_compound:
             break
     # "120 minutes, or 2 hours" says one thing twice.
     units = [quantity(tidy(item)).unit for item in items]
@@ -138,7 +151,7 @@ def _runs(clause: str) -> list[_Run]:
     for index, token in enumerate(tokens):
         word = _WORD.fullmatch(token)
         beside = {*tokens[max(0, index - 1) : index], *tokens[index + 1 : index + 2]}
-        if word and not _is_formula(word[1], bool(beside & _OPERATORS), first=index == 0):
+        if word and not _is_formula(word[1], beside, first=index == 0):
             prose.append(word[1].lower() + "," * token.endswith(","))
         elif runs and not prose:
             runs[-1].formula.append(token)
@@ -147,7 +160,9 @@ def _runs(clause: str) -> list[_Run]:
     return runs
 
 
-def _is_formula(word: str, beside_operator: bool, *, first: bool) -> bool:
+def _is_formula(word: str, beside: set[str], *, first: bool) -> bool:
     if word.lower() in _FORMULA_WORDS or word == "Rs":
         return True
-    return (beside_operator and len(word) <= 2) or (first and is_number_word(word))
+    if first and is_number_word(word):
+        return "of" not in beside
+    return len(word) <= 2 and bool(beside & _OPERATORS)

@@ -39,7 +39,7 @@ def test_one_line_a_row_and_a_summary(run):
 @pytest.mark.parametrize(
     ("answers", "message"),
     [
-        ([{"completion": "4"}], "answers has 1 completions, but bank has 2 rows"),
+        ([{"completion": "4"}], "the number of rows is 1 in answers but 2 in bank"),
         ([{"completion": "4"}, {"text": "B"}], 'answers, line 2: "completion" is missing'),
         ([{"completion": None}, {"completion": "B"}], 'answers, line 1: "completion" is not text'),
     ],
