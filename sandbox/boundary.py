@@ -12,8 +12,6 @@ KEEPER = (
     "--unshare-pid --as-pid-1",
     "--cap-add ALL",
     "--dev-bind / /",
-    "--bind /proc /proc",
-    "--dev /dev",
     "--chdir /",
 )
 KEEPER_OF_A_USER = "--unshare-user --uid 0 --gid 0"

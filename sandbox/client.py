@@ -75,7 +75,11 @@ class Client:
             self._control.shutdown(socket.SHUT_RDWR)  # a fork of ours may hold a copy
         for connection in self._idle:
             connection.close()
-        return self._keeper.communicate()[1].decode(errors="replace")
+        try:
+            return self._keeper.communicate(timeout=_PATIENCE)[1].decode(errors="replace")
+        except subprocess.TimeoutExpired:
+            os.killpg(self._keeper.pid, signal.SIGKILL)
+            return "it does not answer"
 
     def run(self, program: str, expressions: Sequence[str], setup: str, limits: Limits) -> Result:
         if len(program) + len(setup) + sum(map(len, expressions)) > MAX_SOURCE:
@@ -98,11 +102,12 @@ class Client:
         return result or Result("exited", detail=f"ended with exit code {code} and no result")
 
     def _ask(self, request: bytes, limits: Limits) -> tuple[str, bytes, int]:
+        allowed = 100 * limits.cpu_seconds + limits.sleep_seconds
         try:
             connection = self._connect()
             with ExitStack() as unless_answered, connection.makefile("rb") as replies:
                 unless_answered.enter_context(connection)
-                connection.settimeout(_PATIENCE + 100 * limits.cpu_seconds + limits.sleep_seconds)
+                connection.settimeout(_PATIENCE + allowed)
                 connection.sendall(marshal.dumps((request, msgspec.structs.asdict(limits))))
                 ending, report, code = marshal.load(replies)
                 unless_answered.pop_all()
@@ -113,6 +118,10 @@ class Client:
         self._idle.append(connection)
         if ending == "failed":
             raise cannot_start(report.decode(errors="replace"))
+        if ending == "unable":
+            raise SandboxError(
+                f"the sandbox cannot run a program: {report.decode()}; raise the account's limits"
+            )
         return ending, report, code
 
     def _connect(self) -> socket.socket:

@@ -107,7 +107,8 @@ def run(program: str, setup: str, expressions: list[str], limit: int) -> bytes:
     except Oversized as error:
         status, detail = "output", str(error)
     except MemoryError:
-        status, detail = "memory", ""
+        vars(module).clear()  # makes room for the report
+        status, detail = "memory", "ran out of memory"
     except SystemExit as error:
         status, detail = "exited", describe(error)
     except BaseException as error:

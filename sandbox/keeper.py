@@ -17,7 +17,7 @@ from typing import Any
 from sandbox.runtime import stage_bubblewrap, stage_python
 from sandbox.supervisor import supervise
 
-_STAGE = "/dev/stage"  # the keeper's /dev is private, and covers nothing that is to be copied
+_STAGE = "/sys"  # any folder would do that always exists and holds nothing to be copied
 _STACK = 8 << 20
 _CLONE_NEWNS = 0x20000
 _MS_NOSUID_NODEV, _MS_BIND_REC, _MNT_DETACH = 0x6, 0x5000, 0x2
@@ -45,7 +45,6 @@ def main() -> None:
 
 def _enter_stage(bwrap: str, harness: str) -> None:
     os.umask(0o022)
-    os.mkdir(_STAGE)
     _libc("mount", "tmpfs", _STAGE, "tmpfs", _MS_NOSUID_NODEV, "mode=755")
     os.chdir(_STAGE)
     for folder in ("runtime", "scratch", "tmp", "proc", "dev"):
@@ -55,9 +54,7 @@ def _enter_stage(bwrap: str, harness: str) -> None:
     stage_bubblewrap(bwrap, _STAGE)
     stage_python(f"{_STAGE}/runtime", harness)
     _libc("mount", "proc", "proc", "proc", _MS_NOSUID_NODEV, None)
-    for device in ("null", "zero", "full", "random", "urandom", "tty"):
-        os.mknod(f"dev/{device}")
-        _libc("mount", f"/dev/{device}", f"dev/{device}", None, _MS_BIND_REC, None)
+    _libc("mount", "/dev", "dev", None, _MS_BIND_REC, None)
     # Dropping the host's mounts also saves time: Bubblewrap reads the whole table for each bind.
     _libc("pivot_root", ".", ".")
     _libc("umount2", ".", _MNT_DETACH)
@@ -85,7 +82,7 @@ def _work(connection: socket.socket, settings: dict[str, Any]) -> None:
             try:
                 ending = supervise(settings, request, limits)
             except OSError as error:
-                ending = "failed", str(error).encode(), 0
+                ending = "unable", str(error).encode(), 0
             _libc("umount2", "/scratch", _MNT_DETACH)
             connection.sendall(marshal.dumps(ending))
 

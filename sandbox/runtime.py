@@ -6,10 +6,10 @@ Copies, unlike binds, need one mount in all, and stay readable once root has giv
 import os
 import py_compile
 import re
-import shutil
 import subprocess
 import sys
 from collections.abc import Collection
+from io import FileIO
 
 # Installed packages, build files, and what serves only a terminal, a display or a network.
 _LEFT_OUT = re.compile(
@@ -77,6 +77,8 @@ def _copy_folder(source: str, target: str) -> None:
 
 def _copy(source: str, target: str) -> None:
     """Keeps the time, by which Python knows that a .pyc is current, and never the mode."""
-    shutil.copyfile(source, target)
-    os.chmod(target, 0o555)
-    os.utime(target, ns=(0, os.stat(source).st_mtime_ns))
+    with FileIO(source) as reader, FileIO(target, "w") as writer:
+        while os.sendfile(writer.fileno(), reader.fileno(), None, 1 << 30):
+            pass
+        os.chmod(writer.fileno(), 0o555)
+        os.utime(writer.fileno(), ns=(0, os.stat(reader.fileno()).st_mtime_ns))

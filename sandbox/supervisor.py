@@ -15,6 +15,8 @@ from typing import Any
 from sandbox.harness import READY, REPORT, TEXT_BYTES
 
 _REQUEST, _OUTPUT, _STATUS, _FILTER = 0, 1, REPORT + 1, REPORT + 2
+_SIGNALS = 64  # queued ones, which come out of an allowance for the whole user
+_CHUNK = 1 << 16
 _TICK = 0.02
 # The most that one look may add to a program's sleep: a longer gap may be a suspended job.
 _LONGEST_TICK = 0.25
@@ -33,7 +35,7 @@ def supervise(
         if pipes[REPORT].read(1) != READY:
             os.waitpid(bwrap, 0)
             return "failed", pipes[_OUTPUT].read(), 0
-        pid = json.loads(pipes[_STATUS].readline())["child-pid"]
+        pid = json.loads(pipes[_STATUS].read(_CHUNK).splitlines()[0])["child-pid"]
         ending = "failed"
         try:
             _restrict(pid, limits)
@@ -86,12 +88,13 @@ def _restrict(pid: int, limits: dict[str, Any]) -> None:
         (resource.RLIMIT_NOFILE, "-n", limits["open_files"]),
         (resource.RLIMIT_FSIZE, "-f", limits["disk_bytes"]),
         (resource.RLIMIT_CPU, "-t", int(limits["cpu_seconds"]) + 2),  # should _watch be starved
+        (resource.RLIMIT_SIGPENDING, "-i", _SIGNALS),
         (resource.RLIMIT_CORE, "-c", 0),
     ):
         try:
             resource.prlimit(pid, kind, (value, value))
         except PermissionError:
-            raise OSError(f"`ulimit -H {name}` is below the sandbox's limit of {value:,}") from None
+            raise OSError(f"`ulimit -H {name}` is below its limit of {value:,}") from None
 
 
 def _watch(pid: int, pipes: dict[int, FileIO], limits: dict[str, Any]) -> tuple[str, bytes]:
@@ -103,7 +106,7 @@ def _watch(pid: int, pipes: dict[int, FileIO], limits: dict[str, Any]) -> tuple[
     printed, slept, looked = 0, 0.0, time.monotonic()
     while waiting:
         for pipe in select.select(waiting, [], [], _TICK)[0]:
-            data = pipe.read(1 << 16)
+            data = pipe.read(_CHUNK)
             if data == b"":
                 waiting.remove(pipe)
             elif data and pipe is pipes[REPORT]:
@@ -128,13 +131,15 @@ def _watch(pid: int, pipes: dict[int, FileIO], limits: dict[str, Any]) -> tuple[
 
 
 def _look(pid: int) -> tuple[float, bool]:
-    """The CPU seconds used, and whether all threads sleep. A starved one is runnable instead."""
+    """The CPU seconds used, and whether it sleeps. A starved program is runnable instead."""
     try:
         user, system = _stat(f"/proc/{pid}")[11:13]
         states = {_stat(thread.path)[0] for thread in os.scandir(f"/proc/{pid}/task")}
     except (FileNotFoundError, ProcessLookupError):
         return 0, False
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK"), states - {b"Z"} == {b"S"}
+    return (int(user) + int(system)) / os.sysconf(
+        "SC_CLK_TCK"
+    ), b"S" in states and b"R" not in states
 
 
 def _stat(folder: str) -> list[bytes]:

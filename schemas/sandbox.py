@@ -19,6 +19,11 @@ class Limits(Frozen, frozen=True):
 
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:
+            value = getattr(self, name)
+            kind, most = (int | float, 10_000) if name.endswith("_seconds") else (int, 1 << 40)
             # To tmpfs, a limit of zero means no limit.
-            if not 0 < getattr(self, name) < 1 << 48:
-                raise Invalid(f"sandbox limit {name} is {getattr(self, name)}; use 0 < it < 2**48")
+            if not isinstance(value, kind) or not 0 < value <= most:
+                raise Invalid(
+                    f"sandbox limit {name} is {value!r}; "
+                    f"give a number above 0 and at most {most:,}, whole unless it counts seconds"
+                )

@@ -1,0 +1,26 @@
+import shutil
+
+import pytest
+
+from sandbox import Sandbox
+from sandbox.client import Client
+from tests.conftest import need
+
+
+@pytest.fixture(scope="package", autouse=True)
+def bubblewrap():
+    need(shutil.which("bwrap"), "Bubblewrap")
+
+
+@pytest.fixture(scope="package")
+def box():
+    with Sandbox() as box:
+        yield box
+
+
+@pytest.fixture(scope="package")
+def client():
+    """Unlike a Sandbox, takes other limits for each program."""
+    client = Client()
+    yield client
+    assert client.close() == ""
