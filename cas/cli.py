@@ -1,25 +1,24 @@
-"""The `cas` command. Rarely used parts are imported late, to keep its start quick."""
+"""The `cas` command. Each command imports what it needs, to keep the start quick."""
+
+from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-import msgspec
 
-from cas import commands
+from cas.commands import run, show
 from cas.errors import Cold
-from cas.manifest import line
-from cas.progress import Progress, human_bytes
-from cas.store import Store
-from schemas.canonical import sha256
+from cas.progress import Progress
 from schemas.errors import Damaged, Invalid
-from schemas.text import printable
+from schemas.text import human_bytes, printable
 
 if TYPE_CHECKING:
+    from cas.store import Store
     from cas.transfer import Copied
 
 Command = Callable[..., None]
@@ -51,13 +50,15 @@ def with_store(command: Command) -> Command:
     @_store_option
     @click.pass_context
     @wraps(command)
-    def run(context: click.Context, /, location: str | None, **options: Any) -> None:
+    def wrapped(context: click.Context, /, location: str | None, **options: Any) -> None:
+        from cas.store import Store
+
         store = Store.open(location or context.obj)
         context.obj = context.with_resource(Progress(command.__name__, unit="B"))
         store.objects.progress = context.obj.advance
         command(store, **options)
 
-    return run
+    return wrapped
 
 
 def may_break_seal(command: Command) -> Command:
@@ -66,24 +67,12 @@ def may_break_seal(command: Command) -> Command:
     @click.option("--break-seal", is_flag=True, help="Read sealed bytes, and record the opening.")
     @click.option("--reason", metavar="TEXT", help="Why the seal is broken; kept for good.")
     @wraps(command)
-    def run(*arguments: Any, break_seal: bool, reason: str | None, **options: Any) -> None:
+    def wrapped(*arguments: Any, break_seal: bool, reason: str | None, **options: Any) -> None:
         if break_seal != bool(reason and reason.strip()):
             raise click.UsageError("--break-seal and --reason TEXT go together")
         command(*arguments, break_seal=reason and printable(reason), **options)
 
-    return run
-
-
-def show(as_json: bool, result: object, lines: Iterable[str]) -> None:
-    """Print a command's result, as JSON or for people."""
-    if isinstance(progress := click.get_current_context().obj, Progress):
-        progress.clear()
-    if as_json:
-        import json  # unlike msgspec, it can spell a name that is not UTF-8
-
-        click.echo(json.dumps(msgspec.to_builtins(result)))
-    else:
-        sys.stdout.writelines(f"{printable(text)}\n" for text in lines)
+    return wrapped
 
 
 @cas.command()
@@ -96,6 +85,8 @@ def init(
     outer: str | None, path: str | None, location: str | None, group: str | None, as_json: bool
 ) -> None:
     """Create a store, by default in .cas/ here."""
+    from cas.store import Store
+
     where = path or location or outer or os.environ.get("CAS_STORE") or ".cas"
     store = Store.init(where, group=group)
     place = store.medium.location
@@ -113,6 +104,9 @@ def init(
 @with_store
 def put(store: Store, paths: tuple[str, ...], manifest: str | None, as_json: bool) -> None:
     """Store files and folders, and print their digests."""
+    from cas.manifest import line
+    from schemas.canonical import sha256
+
     if manifest is None:
         stored = list(zip(store.put_all(paths), paths, strict=True))
     elif len(paths) == 1:
@@ -162,6 +156,8 @@ def export(store: Store, digest: str, dest: str, break_seal: str | None) -> None
 @with_store
 def ls(store: Store, digest: str | None, as_json: bool) -> None:
     """List a tree's files, or every object in the store."""
+    from cas.manifest import line
+
     if digest is None:
         sizes = sorted((store.objects.packs.sizes() | store.objects.large_sizes()).items())
         result = [{"sha256": name, "size": size} for name, size in sizes] if as_json else None
@@ -192,7 +188,7 @@ def verify(store: Store, digests: tuple[str, ...], fast: bool, as_json: bool) ->
         f"({human_bytes(report.bytes)}) and {report.records:,} records are sound"
         + "".join(f", {count}" for count in counts)
     )
-    show(as_json, {"ok": report.ok, **msgspec.structs.asdict(report)}, lines)
+    show(as_json, report, lines)
     if not report.ok:
         click.get_current_context().exit(1 if report.damaged or report.missing else 3)
 
@@ -279,7 +275,7 @@ def evict(store: Store, location_of_mirror: str, digests: tuple[str, ...], as_js
     show(as_json, done, [f"evicted {len(done.objects):,} objects ({human_bytes(done.bytes)})"])
 
 
-def _show_copied(as_json: bool, done: "Copied") -> None:
+def _show_copied(as_json: bool, done: Copied) -> None:
     lines = [
         f"copied {done.objects:,} objects ({human_bytes(done.bytes)}) and {done.records:,} records",
         *(f"withheld {label}" for label in done.withheld),
@@ -300,4 +296,4 @@ def _some(label: str, items: list[str]) -> list[str]:
 
 
 def main() -> None:
-    commands.run(cas)
+    run(cas)

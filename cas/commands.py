@@ -1,13 +1,15 @@
-"""Runs a click command so that every failure ends as one message and an exit code."""
+"""What both commands share: printing results, and ending each failure with one message."""
 
 import os
 import signal
 import sys
+from collections.abc import Iterable
 from typing import NoReturn
 
 import click
 
 from cas.errors import describe
+from cas.progress import Progress
 from schemas.errors import Error
 from schemas.text import printable
 
@@ -30,6 +32,20 @@ def run(group: click.Command) -> None:
     except OSError as error:
         _fail(describe(error), 1)
     sys.exit(code if isinstance(code, int) else 0)
+
+
+def show(as_json: bool, result: object, lines: Iterable[str]) -> None:
+    """Print a command's result, as JSON or for people."""
+    if isinstance(progress := click.get_current_context().obj, Progress):
+        progress.clear()
+    if as_json:
+        import json  # unlike msgspec, it can spell a name that is not UTF-8
+
+        import msgspec
+
+        click.echo(json.dumps(msgspec.to_builtins(result)))
+    else:
+        sys.stdout.writelines(f"{printable(text)}\n" for text in lines)
 
 
 def _fail(message: str, code: int) -> NoReturn:

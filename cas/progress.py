@@ -5,15 +5,7 @@ import threading
 import time
 from typing import Self
 
-from schemas.text import printable
-
-
-def human_bytes(count: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if count < 1024:
-            return f"{count:.{0 if unit == 'B' else 1}f} {unit}"
-        count /= 1024
-    return f"{count:.1f} TiB"
+from schemas.text import human_bytes, printable
 
 
 class Progress:

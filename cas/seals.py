@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from cas.ledger import Ledger
 from schemas.canonical import decode, digest_of, sha256
 from schemas.seals import Opening, Seal
+from schemas.text import within
 
 _EMPTY = sha256(b"")
 
@@ -64,7 +65,7 @@ class Seals:
         by_path = [
             seal
             for seal in seals
-            if tree and seal.tree == tree and any(_within(path, seal.path) for path, _ in files)
+            if tree and seal.tree == tree and any(within(path, seal.path) for path, _ in files)
         ]
         by_bytes = [seal for seal in seals if not digests.isdisjoint(seal.files)]
         if by_bytes and tree and self._is_output(tree):
@@ -74,7 +75,3 @@ class Seals:
     def _is_output(self, tree: str) -> bool:
         names = (name for name in self._ledger.names() if name.endswith(".outcome"))
         return any(record and tree in record.holds for record in map(self._ledger.get, names))
-
-
-def _within(path: str, folder: str) -> bool:
-    return not folder or f"{path}/".startswith(f"{folder.rstrip('/')}/")

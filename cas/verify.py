@@ -31,6 +31,7 @@ class Finding(msgspec.Struct):
 
 
 class Report(msgspec.Struct):
+    ok: bool = False  # all that should be here was read, and is sound
     objects: int = 0
     bytes: int = 0
     records: int = 0
@@ -40,11 +41,6 @@ class Report(msgspec.Struct):
     withheld: list[Finding] = []
     cold: list[Finding] = []
     stray: list[Finding] = []
-
-    @property
-    def ok(self) -> bool:
-        """Whether all that should be here was read and found sound."""
-        return not (self.damaged or self.missing or self.cold)
 
 
 def verify(store: "Store", refs: Sequence[str], fast: bool) -> Report:
@@ -203,6 +199,7 @@ class _Audit:
                 report.evicted.append(finding)
             else:
                 (report.withheld if digest in withheld else report.missing).append(finding)
+        report.ok = not (report.damaged or report.missing or report.cold)
         return report
 
     def trace(self, findings: dict[str, Finding]) -> None:

@@ -10,6 +10,7 @@ import msgspec
 
 from schemas.canonical import Digest, Frozen, encode
 from schemas.errors import Invalid
+from schemas.text import within
 
 TREE_START = b'{"cas":"tree","entries":['
 MAX_TREE_BYTES = 1 << 29
@@ -55,11 +56,10 @@ class Tree(Frozen, tag_field="cas", tag="tree"):
         """The files that paths, folders or shell patterns select; each must select something."""
         chosen: set[Entry] = set()
         for pattern in patterns:
-            folder = pattern.rstrip("/") + "/"
             found = [
                 entry
                 for entry in self.entries
-                if f"{entry.path}/".startswith(folder) or fnmatchcase(entry.path, pattern)
+                if within(entry.path, pattern) or fnmatchcase(entry.path, pattern)
             ]
             if not found:
                 raise Invalid(f"nothing in the tree matches {pattern!r}; see `cas ls DIGEST`")
