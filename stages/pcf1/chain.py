@@ -1,6 +1,6 @@
 """Follows the receipts: which bytes each job read, and whether any read was forbidden."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from schemas.canonical import digest_of
 from schemas.jobs import Evidence, Receipt
@@ -32,6 +32,9 @@ def links(evidence: Evidence, data: Sequence[str]) -> Iterator[Link]:
     yield Link("data", CUSTODIAN, " ".join(sorted(data)), _read(done.get(CUSTODIAN), "files"))
     for stage in sorted({CUSTODIAN, "mechanics", *ADAPTERS}):
         yield Link("compute", stage, "ran", "ran" if stage in done else "has no receipt")
+    fitted_in = evidence.environments.get("draft_fit", "")
+    for stage in ADAPTERS:
+        yield Link("environment", stage, fitted_in, evidence.environments.get(stage, "none"))
     for digest, receipt in evidence.receipts.items():
         stage = receipt.claim.stage
         job = _name(receipt)
@@ -47,8 +50,6 @@ def links(evidence: Evidence, data: Sequence[str]) -> Iterator[Link]:
         if evidence.mode == "frozen":
             yield Link("compute", f"{job} attempt", "1", str(receipt.claim.attempt))
             yield Link("runtime", job, evidence.plans[0], receipt.plan)
-        bound = "bound" if stage in evidence.environments else "unbound"
-        yield Link("environment", job, "bound", bound)
         if model := _read(receipt, "model"):
             yield Link("model", job, admitted, model)
         if stage in ADAPTERS:
@@ -63,7 +64,7 @@ def links(evidence: Evidence, data: Sequence[str]) -> Iterator[Link]:
 
 def accesses(evidence: Evidence) -> Iterator[Access]:
     """Every read of the holdout or the board's assessors, and every read under a barred name."""
-    labels: Mapping[str, str] = {digest: label for label, digest in evidence.seals.items()}
+    labels = {digest: label for label, digest in evidence.seals.items()}
     for opening in evidence.openings:
         label = labels.get(opening.digest, opening.digest)
         what = f"{label} was opened ({opening.kind}) at {opening.time}"

@@ -10,9 +10,8 @@ from stages.common.rows import load_record, load_rows, write_record, write_rows
 from stages.lm.settings import Decoding
 from stages.pcf1 import chain
 from stages.pcf1.records import GENERATED, LINEAGES, Authorization, Entry, Link, Selection
-from stages.revision.marking import PROBE
 from stages.revision.prompts import with_drafts
-from stages.revision.records import ANSWERS, Answer, Source
+from stages.revision.records import ANSWERS, PROBE, Answer, Source
 from stages.revision.shards import covered
 
 ENTRIES = "entries.jsonl"

@@ -10,9 +10,8 @@ from sandbox import Sandbox
 from schemas.errors import Error
 from stages.common.rows import load_rows, write_record
 from stages.lm.settings import CommitRecipe, Decoding, Host, Lora, Recipe
-from stages.revision.marking import PROBE
 from stages.revision.modelling import PRELOAD
-from stages.revision.records import Lesson, Source
+from stages.revision.records import PROBE, Lesson, Source
 
 UPDATES, ACCUMULATION = 3, 8
 

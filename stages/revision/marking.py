@@ -6,10 +6,8 @@ from pathlib import Path
 from runner import Job, stage
 from stages.common.rows import load_rows, write_record, write_rows
 from stages.grading import Grade, grade
-from stages.revision.records import ANSWERS, Answer, Candidate, Key, Pair, Source
+from stages.revision.records import ANSWERS, PROBE, Answer, Candidate, Key, Pair, Source
 from stages.revision.shards import merged
-
-PROBE = "probe.json"
 
 
 def mark(

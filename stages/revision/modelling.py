@@ -56,6 +56,9 @@ def collect(
     from stages.lm.model import load
 
     mine = job.share(load_rows(sources, Source), align=decoding.batch)
+    if not mine:
+        write_rows(job.out / ANSWERS, [])
+        return
     texts = [source.problem for source in mine]
     if drafts:
         texts = with_drafts(prompt, mine, load_rows(drafts / ANSWERS, Answer))

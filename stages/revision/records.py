@@ -4,6 +4,7 @@ from schemas.canonical import Digest, Frozen
 from stages.banks import Assessor, Domain
 
 ANSWERS = "answers.jsonl"
+PROBE = "probe.json"  # the escape probe's digest, from each stage that runs the sandbox
 
 
 class Source(Frozen, frozen=True):
