@@ -14,6 +14,7 @@ from runner import (
     space,
 )
 from runner.runs import Run
+from runner.slurm import records
 from runner.units import now
 from runner.worker import Worker
 from schemas.errors import Error, Refused
@@ -80,8 +81,11 @@ class Slot:
             preflight.check_binding(run)
         openings.record(run, worker.views, f"{name}.claim")
         reads = tuple(view.read for view in worker.views)
-        claim = Claim(stage.name, shard, number, run.mode, now(), processes.current(), reads)
-        holds = [stage.code, *(read.digest for read in reads)]
+        if job := records.current():
+            live.make_folder(records.folder(run))
+        claim = Claim(stage.name, shard, number, run.mode, now(), processes.current(), reads, job)
+        passed = filter(None, (edge.passed for edge in stage.inputs))
+        holds = [stage.code, *passed, *(read.digest for read in reads)]
         if not run.store.ledger.create(f"{name}.claim", run.digest, holds=holds, detail=claim):
             raise preflight.Taken(f"{stage.job_name(shard)} was just claimed by another process")
         return claim
@@ -97,6 +101,8 @@ class Slot:
         except (Error, OSError) as error:
             worker.kill("")
             return outcomes.lost(run, run.digest, claim, f"it could not be started: {error}")
+        if self._stopped and claim.slurm:  # Slurm signals the stage too, which may have exited 0
+            report = replace(report, status="lost", reason="a signal stopped its Slurm job")
         return replace(
             outcomes.lost(run, run.digest, claim, report.reason),
             status=report.status,

@@ -116,6 +116,13 @@ def _normal(name: str) -> str:
 
 
 def _version(name: str) -> str | None:
+    changed = tuple(os.stat(entry).st_mtime_ns for entry in sys.path if os.path.isdir(entry))
+    return _version_since(name, changed)
+
+
+@cache
+def _version_since(name: str, changed: tuple[int, ...]) -> str | None:
+    """Installing anything changes a folder on the path, and so the key of this cache."""
     try:
         return metadata.version(name)
     except metadata.PackageNotFoundError:

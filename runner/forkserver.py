@@ -6,6 +6,7 @@ user's but the preloaded modules. Over the socket, for each job:
     supervisor: "fork"    job: "ready PID"    supervisor: "go", with the log    server: "exit ..."
 """
 
+import atexit
 import fcntl
 import gc
 import os
@@ -26,6 +27,7 @@ from schemas.canonical import encode
 
 def serve(folder: Path, channel: socket.socket, lifeline: int, preload: list[str]) -> None:
     """Returns in each job's process when the job ends, which then exits as any program does."""
+    atexit.register(_skip_teardown, folder, lifeline)  # registered first, so it runs last
     guard = SnapshotGuard(folder)
     sys.path.insert(0, str(folder / "code"))
     sys.meta_path.insert(0, guard)
@@ -57,6 +59,16 @@ def _tie_to(lifeline: int) -> None:
     watch.register(lifeline)
     if watch.poll(0):
         os._exit(1)
+
+
+def _skip_teardown(folder: Path, lifeline: int) -> None:
+    """Taking the interpreter apart can outlast a small job, and matters only to open files."""
+    standard = {"0", "1", "2", str(lifeline)}
+    others = set(os.listdir("/proc/self/fd")) - standard  # the listing itself is one
+    if len(others) == 1 and os.path.exists(f"{folder}/job/report.json"):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)
 
 
 def _run(order: child.Order, folder: Path, channel: socket.socket) -> None:

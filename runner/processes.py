@@ -1,18 +1,24 @@
 """Names a process, and proves its death. Age is never proof."""
 
 import os
+from functools import cache
 from pathlib import Path
 
 from schemas.jobs import Process
 
 
 def current() -> Process:
+    return _identify(os.getpid())
+
+
+@cache
+def _identify(pid: int) -> Process:
     return Process(
         host=os.uname().nodename,
         boot=Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
         namespace=os.readlink("/proc/self/ns/pid"),
-        pid=os.getpid(),
-        started=started(os.getpid()) or 0,
+        pid=pid,
+        started=started(pid) or 0,
     )
 
 

@@ -100,9 +100,9 @@ def test_a_bad_file_is_a_usage_error(project, files, message):
 
 
 def test_a_file_saved_on_windows_with_its_stages_inside_runs_from_elsewhere(project):
-    text = "from runner import *\r\n@stage\r\ndef a(job): ...\r\nx = Experiment('x')\r\nx.add('a', a())"
+    text = "from runner import *\n@stage\ndef a(job): ...\nx = Experiment('x')\nx.add('a', a())"
     file = project.write("my dir/trial.py", "")
-    file.write_text(text, "utf-8-sig")
+    file.write_text(text, "utf-8-sig", newline="\r\n")
     project.run("-f", file, "freeze")
     assert file.with_suffix(".lock").exists()
     assert "1 of 1 jobs done" in project.run("run", "-f", "my dir/trial.py").stdout

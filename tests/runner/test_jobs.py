@@ -126,7 +126,8 @@ def work(job, together):
     if together:
         wait_for(f"in{1 - job.shard}")
     time.sleep(0.3)
-    (job.out / "given").write_text(f"{os.environ['OMP_NUM_THREADS']} {os.environ['CUDA_VISIBLE_DEVICES']}")
+    given = "{OMP_NUM_THREADS} {CUDA_VISIBLE_DEVICES}".format(**os.environ)
+    (job.out / "given").write_text(given)
     mark("out")
 """
 
@@ -168,10 +169,12 @@ def test_a_command_gets_its_words_untouched_by_any_shell(project):
     project.write("train.py", script)
     project.write("configs/a.toml", "rank = 8")
     graph = f"""
-    words = ["python", "train.py", "{{out}}", "{{data}}", "--lr={{lr}}", "{{tags}}", "{{{{x}}}}", "{{shard}}"]
+    words = ["python", "train.py", "{{out}}", "{{data}}", "--lr={{lr}}", "{{tags}}"]
+    words += ["{{{{x}}}}", "{{shard}}"]
     data = pin("{project.store.put_bytes(b"rows")}")
     tags = ["$(touch pwned); *", "{{out}}"]
-    x.add("train", command(words, data=data, lr=2e-4, tags=tags, code=["train.py", "configs/"]), shards=2)
+    train = command(words, data=data, lr=2e-4, tags=tags, code=["train.py", "configs/"])
+    x.add("train", train, shards=2)
     """
     project.define("", graph)
     [stage] = json.loads(project.store.read(project.run("freeze").stdout.strip()))["stages"]

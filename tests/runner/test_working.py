@@ -169,7 +169,8 @@ def test_a_missing_pin_comes_from_its_source_only_if_the_digest_agrees(project):
     digest = "2cf24dba5fb0a30e26e83b2ac5b9e29e1b161e5c1fa7425e73043362938b9824"
     project.write("reading.py", READ)
     project.write("data.txt", "hullo")
-    graph = f'from reading import size\nx.add("size", size(pin("SHA256:{digest.upper()}", source="data.txt")))'
+    pinned = f'pin("SHA256:{digest.upper()}", source="data.txt")'
+    graph = f'from reading import size\nx.add("size", size({pinned}))'
     assert "hashes to" in project.define("", graph).run("run", code=3).stderr
     project.write("data.txt", "hello")
     project.run("run")
