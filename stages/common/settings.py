@@ -35,7 +35,7 @@ def read_settings(path: Path, kind: type[T]) -> T:
 
 def parse_settings(text: str, kind: type[T], name: str) -> T:
     try:
-        return msgspec.convert(tomllib.loads(text), kind)
+        return msgspec.convert(tomllib.loads(text), kind, strict=False)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise Invalid(f"{name} is not valid TOML: {error}; correct it") from None
     except msgspec.ValidationError as error:
@@ -52,28 +52,30 @@ def _explain(message: str, data: dict[str, Any], kind: type) -> tuple[Place, str
         if index == "...":  # msgspec does not say which key of a free table
             break
         place.append(key or int(index))
+    known = _known(inspect.type_info(kind), place)
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL):
-        known = _known(inspect.type_info(kind), place)
         close = get_close_matches(unknown[1].lower(), known, 1)
         advice = f"did you mean {close[0]}?" if close else f"there are {', '.join(known)}"
         return [*place, unknown[1]], f"no such setting; {advice}"
     if missing := re.fullmatch(r"Object missing required field `(.*)`", cause):
         return place, f"the setting {missing[1]} is missing; add it"
+    if cause.startswith("Invalid enum"):
+        return place, f"{_at(data, place)!r:.80} cannot be used; write one of {', '.join(known)}"
     if cause.startswith(("Expected", "Invalid")):
         return place, f"{_at(data, place)!r:.80} cannot be used ({cause}); correct it"
     return place, cause
 
 
 def _known(kind: inspect.Type, place: Place) -> list[str]:
-    """The names of the settings in the table at `place`."""
+    """The names in the table at `place`, or the words that the setting there can be."""
     if isinstance(kind, inspect.UnionType):
         return [name for option in kind.types for name in _known(option, place)]
     if isinstance(kind, inspect.CollectionType):
         return _known(kind.item_type, place[1:])
-    if not isinstance(kind, inspect.StructType):
-        return []
-    fields = {field.name: field.type for field in kind.fields}
-    return _known(fields[str(place[0])], place[1:]) if place else list(fields)
+    if isinstance(kind, inspect.StructType):
+        fields = {field.name: field.type for field in kind.fields}
+        return _known(fields[str(place[0])], place[1:]) if place else list(fields)
+    return list(map(str, kind.values)) if isinstance(kind, inspect.LiteralType) else []
 
 
 def _at(data: Any, place: Place) -> Any:

@@ -39,14 +39,14 @@ _SMALL = {
     "host.dtype": "float32",
     "host.system": "",
     "draft.fit.updates": 20,
-    "draft.fit.accumulation": 6,
+    "draft.fit.accumulation": 4,
     "draft.fit.learning_rate": 5e-3,
-    "draft.decoding.max_new_tokens": 32,
+    "draft.decoding.max_new_tokens": 24,
     "revision.fit.updates": 10,
-    "revision.fit.accumulation": 6,
+    "revision.fit.accumulation": 4,
     "revision.fit.learning_rate": 1e-3,
-    "revision.decoding.max_new_tokens": 32,
-    "commit.fit.updates": 8,
+    "revision.decoding.max_new_tokens": 24,
+    "commit.fit.updates": 6,
     "commit.fit.accumulation": 4,
     **{f"compute.{job}.gpus": 0 for job in ("fit", "shard")},
     **{f"compute.{job}.mem": "2G" for job in ("fit", "shard", "grading")},
@@ -62,7 +62,7 @@ def write(folder: Path, store: Store, *, small: bool, fast: bool) -> None:
     if small:
         values |= _SMALL | _OWN_DATA
         seed = read_settings(PROTOCOL, Settings).data.split_seed
-        banks = easy_banks(seed, {"train": 14, "development": 10, "holdout": 4})
+        banks = easy_banks(seed, {"train": 10, "development": 8, "holdout": 4})
         for number, domain in enumerate(DOMAINS):
             path = f"banks/{domain}.jsonl"
             files[path] = banks[domain]

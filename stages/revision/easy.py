@@ -41,9 +41,9 @@ def _apply(sign: str, a: int, b: int) -> int:
 
 
 def _math() -> Iterator[Row]:
-    for sign, a, b in product(_OPERATIONS.values(), range(2, 13), range(2, 10)):
+    for sign, a, b in product(_OPERATIONS.values(), range(2, 10), range(1, 7)):
         if (value := _apply(sign, a, b)) > 0:
-            solution = f"{a} {sign} {b} = \\boxed{{{value}}}"
+            solution = f"{a} {sign} {b} = {value}\n\\boxed{{{value}}}"
             yield {"problem": f"What is {a} {sign} {b}?", "answer": value, "solution": solution}
 
 

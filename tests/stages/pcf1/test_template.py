@@ -73,7 +73,7 @@ def edited(tmp_path, old, new):
     [
         ("learning_rate = 2e-5", "learning_rte = 2e-5", "did you mean learning_rate"),
         ("rank = 8", 'rank = "eight"', "lora.rank: 'eight' cannot be used"),
-        ('domain = "logic"', 'domain = "science"', "data.banks.1.domain"),
+        ('domain = "logic"', 'domain = "science"', "one of code, logic, math"),
         ('domain = "code"', 'domian = "code"', "did you mean domain"),
         ("[data.expect]", "[data.expected]", "did you mean expect"),
         ("holdout = 1279", "hold_out = 1279", "did you mean holdout"),
@@ -100,5 +100,6 @@ def test_settings_as_people_save_them(tmp_path):
     text = (
         PROTOCOL.read_text().replace(digest, f"SHA256:{digest.upper()} ").replace("0.30", '"0.3"')
     )
+    text = text.replace("rank = 8", 'rank = "8"')
     (tmp_path / "s.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     assert read_settings(tmp_path / "s.toml", Settings) == read_settings(PROTOCOL, Settings)
