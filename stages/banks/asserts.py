@@ -4,7 +4,9 @@ import ast
 import builtins
 import sys
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from schemas.errors import Invalid
 from stages.banks.problems import Program, Test
@@ -28,16 +30,18 @@ def program_of(asserts: Sequence[str], setup: str, solution: str) -> tuple[Progr
     reference, prepared = _body(solution, "the solution"), _body(setup, "the set-up code")
     defined = {node.name: node for node in reference if isinstance(node, Definition)}
     statements = [node for text in asserts for node in _body(text.strip(), "a test")]
-    nodes = [node for statement in statements + prepared for node in ast.walk(statement)]
-    imports = [ast.unparse(n) for n in nodes if isinstance(n, ast.Import | ast.ImportFrom)]
-    imported = {(n.asname or n.name).split(".")[0] for n in nodes if isinstance(n, ast.alias)}
-    bound = {n.name for n in nodes if isinstance(n, Definition)}
-    bound |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
-    bound |= {n.arg for n in nodes if isinstance(n, ast.arg)}
-    owners = {ast.unparse(n.value) for n in nodes if isinstance(n, ast.Attribute)}
+    seen: defaultdict[str, list[Any]] = defaultdict(list)
+    for node in ast.walk(ast.Module(statements + prepared, [])):
+        seen[type(node).__name__].append(node)
+    imports = [ast.unparse(node) for node in seen["Import"] + seen["ImportFrom"]]
+    imported = {(node.asname or node.name).split(".")[0] for node in seen["alias"]}
+    bound = {node.name for node in seen["FunctionDef"] + seen["ClassDef"]}
+    bound |= {node.id for node in seen["Name"] if isinstance(node.ctx, ast.Store)}
+    bound |= {node.arg for node in seen["arg"]}
+    owners = {ast.unparse(node.value) for node in seen["Attribute"]}
     modules = (owners & sys.stdlib_module_names) - defined.keys() - bound - imported
     imports += [f"import {module}" for module in sorted(modules)]
-    used = {n.id for n in nodes if isinstance(n, ast.Name)} - modules - imported - bound
+    used = {node.id for node in seen["Name"]} - modules - imported - bound
     names = sorted(name for name in used if name in defined or not hasattr(builtins, name))
     local = bound if prepared else set()
     tests = tuple(

@@ -66,7 +66,7 @@ def _answers(
             unsettled[index] = result.answer or ""
         else:
             yield index, result
-    decisions = symbolic.decide((partial(settle, index) for index in unsettled), workers)
+    decisions = symbolic.decide([partial(settle, index) for index in unsettled], workers)
     for (index, answer), equal in zip(unsettled.items(), decisions, strict=True):
         yield index, Grade(False, answer, "timeout") if equal is None else verdict(equal, answer)
 

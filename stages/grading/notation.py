@@ -105,6 +105,8 @@ class Quantity(NamedTuple):
 
 def tidy(text: str) -> str:
     """One spelling of LaTeX. NUL marks where a \\text began, because units hide there."""
+    if text.isascii() and text.isdigit():
+        return text
     text = re.sub("[¼-¾⅐-⅞]", r" \g<0>", text.replace("\\$", "").replace("\0", ""))
     text = re.sub("[⁰¹²³⁴-⁹⁻]+", r"^{\g<0>}", text)
     text = re.sub("[₀-₉]+", r"_{\g<0>}", text)

@@ -1,45 +1,63 @@
 """Symbolic comparison by math-verify, in forked processes with a bound on CPU time and memory."""
 
 import contextlib
+import gc
 import logging
 import os
 import re
 import resource
 import signal
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, BinaryIO, NamedTuple, NoReturn
 
 from schemas.errors import Error, Refused
 
 CPU_SECONDS = 5.0
 MEMORY_BYTES = 1 << 30
 
-_TRUE, _FALSE = 0, 1
+# Questions to a process: enough to share the parser's caches, few enough to spread over workers.
+_BATCH = 32
+
+Question = Callable[[], bool]
 
 
-def decide(questions: Iterable[Callable[[], bool]], workers: int) -> Iterator[bool | None]:
-    """Answer each question in a process of its own, in order; None if it ran out of time.
+class _Worker(NamedTuple):
+    pid: int
+    answers: BinaryIO
+    questions: Sequence[Question]
 
-    The bound is on CPU time and each process starts from the same state, so neither the
-    machine's load nor an earlier question changes an answer.
+
+def decide(questions: Sequence[Question], workers: int) -> Iterator[bool | None]:
+    """Answer each question, in order; None if it ran out of time.
+
+    The bound is on CPU time and the batches are fixed, so neither the machine's load nor the
+    number of workers changes an answer.
     """
-    running: deque[int] = deque()
+    if questions:
+        _warm_up()
+    waiting = deque(questions[at : at + _BATCH] for at in range(0, len(questions), _BATCH))
+    running: deque[_Worker] = deque()
     try:
-        for number, question in enumerate(questions):
-            if number == 0:
-                _warm_up()
-            if len(running) >= workers:
-                yield _wait(running.popleft())
-            running.append(os.fork() or _answer(question))
-        while running:
-            yield _wait(running.popleft())
+        while waiting or running:
+            while waiting and len(running) < workers:
+                running.append(_start(waiting.popleft()))
+            answers: list[bool | None] = [bool(byte) for byte in running[0].answers.read()]
+            worker = running.popleft()
+            code = _reap(worker)
+            if -code in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT):
+                raise Error(f"a comparison was killed by signal {-code}; grade again")
+            if len(answers) < len(worker.questions):
+                answers.append(None if code == -signal.SIGPROF else False)
+            if rest := worker.questions[len(answers) :]:
+                running.appendleft(_start(rest))
+            yield from answers
     finally:
-        for pid in running:
-            os.kill(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)
+        for worker in running:
+            os.kill(worker.pid, signal.SIGKILL)
+            _reap(worker)
 
 
 def equivalent(gold: str, answer: str) -> bool:
@@ -47,14 +65,26 @@ def equivalent(gold: str, answer: str) -> bool:
     import math_verify
 
     expected, given = _parse(gold), _parse(answer)
-    if expected is None or given is None:
+    if expected is None or given is None or _differ(expected, given):
         return False
-    if not math_verify.verify(expected, given, allow_set_relation_comp=True, timeout_seconds=None):
-        return False
-    # math-verify rounds a small difference to zero.
-    if getattr(expected, "is_commutative", False) and getattr(given, "is_commutative", False):
-        return (expected - given).doit().equals(0) is not False
-    return True
+    return bool(
+        math_verify.verify(expected, given, allow_set_relation_comp=True, timeout_seconds=None)
+    )
+
+
+def _differ(expected: Any, given: Any) -> bool:
+    """Whether the two are proved to differ at one point, by however little.
+
+    math-verify would round a small difference to zero, and is slow to give up on a large one.
+    """
+    try:
+        difference = (expected - given).doit()
+        symbols = sorted(difference.free_symbols, key=str)
+        point = {symbol: Fraction(17 + 6 * index, 13) for index, symbol in enumerate(symbols)}
+        value = difference.subs(point).evalf(strict=True)
+        return bool(value.is_number and value.is_finite and value != 0)
+    except (TypeError, AttributeError, ValueError, ArithmeticError):
+        return False  # no numbers, or no digit of the difference is certain
 
 
 def _parse(formula: str) -> Any:
@@ -84,24 +114,29 @@ def _warm_up() -> None:
         ) from None
 
 
-def _answer(question: Callable[[], bool]) -> NoReturn:
-    code = _FALSE
+def _start(questions: Sequence[Question]) -> _Worker:
+    read_end, write_end = os.pipe()
+    pid = os.fork() or _answer(questions, write_end)
+    os.close(write_end)
+    return _Worker(pid, os.fdopen(read_end, "rb"), questions)
+
+
+def _answer(questions: Sequence[Question], pipe: int) -> NoReturn:
+    """Write a byte for each answer. A question that raises or runs out of time ends the process."""
     try:
         with contextlib.suppress(OSError, ValueError):  # no /proc, or a lower limit already
             pages = int(Path("/proc/self/statm").read_text().split()[0])
             limit = pages * resource.getpagesize() + MEMORY_BYTES
             resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+        gc.freeze()  # a collection would copy every inherited page
         signal.signal(signal.SIGPROF, signal.SIG_DFL)
-        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
-        code = _TRUE if question() else _FALSE
+        for question in questions:
+            signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+            os.write(pipe, bytes([question()]))
     finally:
-        os._exit(code)
+        os._exit(0)
 
 
-def _wait(pid: int) -> bool | None:
-    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    if code == -signal.SIGPROF:
-        return None
-    if -code in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT):
-        raise Error(f"a comparison was killed from outside (signal {-code}); nothing was graded")
-    return code == _TRUE
+def _reap(worker: _Worker) -> int:
+    worker.answers.close()
+    return os.waitstatus_to_exitcode(os.waitpid(worker.pid, 0)[1])
