@@ -71,7 +71,7 @@ def freeze_sources(x: Experiment, data: Data) -> Call:
     )
 
 
-@stage(mem="2G", time="30m")
+@stage
 def source_freeze(
     job: Job,
     files: dict[str, Path],
