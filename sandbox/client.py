@@ -18,6 +18,7 @@ from sandbox import boundary, harness, keeper
 from sandbox.bubblewrap import SandboxError, bwrap_path, cannot_start
 from sandbox.values import Result, Status, read_report
 from schemas.sandbox import Limits
+from schemas.text import printable
 
 MAX_SOURCE = 16 << 20  # characters
 # Wall time decides no verdict. It only tells when to give up on the machine.
@@ -67,7 +68,7 @@ class Client:
         finally:
             said = "" if ready else self.close()
         if not ready:
-            raise cannot_start(said)
+            raise _start_failure(said)
 
     def close(self) -> str:
         """End the keeper and all its programs, and return what it printed."""
@@ -131,6 +132,17 @@ class Client:
         with theirs:
             socket.send_fds(self._control, [b"W"], [theirs.fileno()])
         return ours
+
+
+def _start_failure(said: str) -> SandboxError:
+    last = said.strip().rpartition("\n")[2]
+    # AppArmor may allow the namespace and then refuse the keeper's first mount in it.
+    if last.startswith(("bwrap", "PermissionError")):
+        return cannot_start(last)
+    return SandboxError(
+        f"the sandbox cannot copy Python into memory ({printable(last) or 'it was killed'}); "
+        "it needs 100 MB, no lower `ulimit -f`, and a readable Python that has ctypes"
+    )
 
 
 def _oom_kills() -> list[str]:

@@ -97,6 +97,10 @@ def test_other_hosts_get_their_own_remedy(tmp_path, monkeypatch, setting, reques
             attempt()
 
 
-def test_an_account_limit_below_ours_is_named():
-    lower = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))"
-    assert "`ulimit -H -f`" in output(as_a_user(lower + PROBE))
+@pytest.mark.parametrize(
+    ("limit", "value", "message"),
+    [("AS", 900 << 20, "`ulimit -H -v` is below"), ("FSIZE", 1 << 20, "no lower `ulimit -f`")],
+)
+def test_an_account_limit_below_ours_is_named(limit, value, message):
+    lower = f"import resource; resource.setrlimit(resource.RLIMIT_{limit}, ({value}, {value}))"
+    assert message in output(as_a_user(lower + PROBE))
