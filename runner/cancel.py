@@ -7,26 +7,32 @@ from contextlib import suppress
 
 from runner import closing, processes
 from runner.runs import Run
+from runner.slurm import records
 from schemas.errors import Error
 
-_PATIENCE = 60  # seconds for a runner to store its jobs' logs
+_PATIENCE = 120  # seconds for a runner to store its jobs' logs
 
 
 def cancel(run: Run) -> int:
-    """End every claimed job as lost, and return how many there were."""
-    running = run.unfinished()
-    runners = {run.claim(attempt)[1].process for attempt in running}
+    """End every claimed job as lost and withdraw the queued ones. Returns how many there were."""
+    deadline, withdrawn = time.monotonic() + _PATIENCE, 0
+    claims = [run.claim(attempt)[1] for attempt in run.unfinished()]
+    if records.folder(run).is_dir() and not closing.read(run):
+        from runner.slurm.stop import stop
+
+        withdrawn = stop(run, filter(None, (claim.slurm for claim in claims)), deadline)
+    runners = {claim.process for claim in claims}
     for process in filter(processes.alive, runners):
         with suppress(ProcessLookupError):
             os.kill(process.pid, signal.SIGTERM)
-    deadline = time.monotonic() + _PATIENCE
     while any(map(processes.alive, runners)) and time.monotonic() < deadline:
         time.sleep(0.05)
     closing.reap(run)
-    for process in runners:
-        if run.unfinished() and processes.alive(process) is not False:
+    for attempt in run.unfinished():
+        process = run.claim(attempt)[1].process
+        if process in runners:
             raise Error(
                 f"process {process.pid} on {process.host} still holds a job; "
                 "run `cas-run cancel` on that machine"
             )
-    return len(running)
+    return len(claims) + withdrawn

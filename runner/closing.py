@@ -5,6 +5,7 @@ from typing import Literal
 
 from runner import openings, outcomes, processes
 from runner.runs import Attempt, Run, read_binding, read_plan
+from runner.slurm import records
 from runner.units import now
 from schemas.canonical import decode, digest_of, encode
 from schemas.jobs import Closing, Comparison, Receipt
@@ -12,13 +13,29 @@ from schemas.jobs import Closing, Comparison, Receipt
 Verdict = Literal["PASS", "FAIL", "NO VERDICT", "DONE"]
 
 
-def reap(run: Run, attempts: Iterable[Attempt] | None = None) -> None:
-    """Record as lost each unfinished attempt, or each of these, whose holder is provably dead."""
+def reap(
+    run: Run,
+    attempts: Iterable[Attempt] | None = None,
+    *,
+    ask_slurm: bool = True,
+    patience: float = 0,
+) -> None:
+    """Record as lost each unfinished attempt, or each of these, whose holder is provably dead.
+
+    Without `attempts` it also stores Slurm's accounts, waiting up to `patience` seconds for them.
+    """
     if run.frozen and read_binding(run).store != run.store.id:
         return  # a mirror's claims only look dead
-    for attempt in run.unfinished() if attempts is None else attempts:
-        if attempt.state == "running" and (receipt := _death(run, attempt)):
+    running = run.unfinished() if attempts is None else [a for a in attempts if not a.outcome]
+    if slurm := ask_slurm and records.folder(run).is_dir():
+        from runner.slurm import accounts
+
+        accounts.reap(run, running, patience)
+    for attempt in running:
+        if receipt := _death(run, attempt):
             outcomes.finish(run, attempt.name, receipt, None)
+    if slurm and attempts is None:
+        accounts.settle(run, patience)
 
 
 def checks(run: Run) -> tuple[Comparison, ...]:
@@ -92,6 +109,10 @@ def close(run: Run, *notes: str) -> None:
     store = run.store
     if read_binding(run).store != store.id:
         return
+    if records.folder(run).is_dir():
+        from runner.slurm import accounts
+
+        accounts.settle(run, accounts.LAG, last_chance=True)
     seals = openings.own_seals(run)
     names = [*store.ledger.names(run.prefix), *openings.openings_of(store, seals)]
     names += [f"seals/{digest_of(seal)}" for seal in seals]
@@ -111,7 +132,7 @@ def close(run: Run, *notes: str) -> None:
 
 def _death(run: Run, attempt: Attempt) -> Receipt | None:
     plan, claim = run.claim(attempt)
-    if processes.alive(claim.process) is not False:
+    if processes.alive(claim.process) is not False or run.attempt(attempt.name) != attempt:
         return None
     reason = f"process {claim.process.pid} on {claim.process.host} died before it wrote an outcome"
     return outcomes.lost(run, plan, claim, reason)

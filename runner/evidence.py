@@ -16,6 +16,14 @@ def gather(run: Run, stage: Stage) -> dict[Input, str]:
 def _evidence(run: Run, names: tuple[str, ...]) -> Evidence:
     stages = [stage for stage in run.plan.stages if stage.name in names]
     attempts = [each for s in stages for shard in s.jobs for each in run.attempts(s, shard)]
+    if not run.frozen:  # failures on the way to a result are no part of a working run
+        attempts = [each for each in attempts if each.state == "done"]
+    receipts = {str(attempt.receipt): run.receipt(attempt) for attempt in attempts}
+    accounts = {}
+    if scheduled := [each for each in attempts if receipts[str(each.receipt)].claim.slurm]:
+        from runner.slurm.accounts import require
+
+        accounts = require(run, scheduled)
     outputs = {result.output for name in run.stages for result in run.results(name)}
     seals = [
         seal
@@ -25,8 +33,8 @@ def _evidence(run: Run, names: tuple[str, ...]) -> Evidence:
     return Evidence(
         mode=run.mode,
         plans=run.plans,
-        receipts={str(attempt.receipt): run.receipt(attempt) for attempt in attempts},
-        accounts={},
+        receipts=receipts,
+        accounts=accounts,
         environments={stage.name: digest_of(stage.environment) for stage in stages},
         seals={seal.label: seal.digest for seal in seals},
         openings=tuple(openings.openings_of(run.store, seals).values()),

@@ -15,13 +15,18 @@ def path(store: Store, attempt: str) -> Path:
     return store.root / "live" / f"{attempt.replace('/', '+')}.log"
 
 
+def make_folder(folder: Path) -> None:
+    """Make it like the one above: a store shared by a group shares these folders too."""
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        if folder.stat().st_uid == os.getuid():
+            folder.chmod(folder.parent.stat().st_mode & 0o7777)
+
+
 def create(store: Store, attempt: str, *, sealed: bool) -> IO[bytes]:
-    file = path(store, attempt)
-    mode = store.root.stat().st_mode & 0o7777  # a store shared by a group shares this folder too
-    if not file.parent.is_dir():
-        file.parent.mkdir(exist_ok=True)
-        if file.parent.stat().st_uid == os.getuid():
-            file.parent.chmod(mode)
+    file, mode = path(store, attempt), store.root.stat().st_mode
+    make_folder(file.parent)
     flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
     log = open(os.open(file, flags, 0o600 if sealed else mode & 0o666), "ab", 0)  # noqa: SIM115
     if sealed:  # a seal covers bytes, so these must be like no other file's, and not guessable

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 
@@ -17,6 +17,7 @@ from runner.runs import Run
 from schemas.plan import Stage
 
 _TICK = 0.25  # seconds between looks at other processes' jobs, and between redraws
+_SLURM_TICK = 15  # seconds between questions to a scheduler that a whole site shares
 
 
 @dataclass(frozen=True)
@@ -59,12 +60,16 @@ def finish(run: Run, jobs: Sequence[tuple[Stage, int]], limit: int | None = None
         _execute(run, jobs, limit or machine.cpus(), retry=True)
 
 
-def attempt(run: Run, stage: Stage, shard: int) -> None:
-    """Make one attempt at one job. Raises Refused if it may not start."""
+def attempt(run: Run, stage: Stage, shard: int, *, retry: bool = False) -> None:
+    """Make one attempt at one job. Raises Refused if it may not start.
+
+    With `retry` it is treated as `finish` treats each of its jobs.
+    """
     closing.reap(run, run.attempts(stage, shard))
-    preflight.next_attempt(run, stage, shard)
+    with suppress(preflight.Taken) if retry else nullcontext():
+        preflight.next_attempt(run, stage, shard)
     machine.check(stage)
-    _execute(run, [(stage, shard)], 1, retry=False)
+    _execute(run, [(stage, shard)], 1, retry=retry)
 
 
 def _execute(run: Run, jobs: Sequence[tuple[Stage, int]], limit: int, *, retry: bool) -> None:
@@ -88,6 +93,7 @@ class Executor:
         self.finished: SimpleQueue[tuple[Lane, Exception | None]] = SimpleQueue()
         self.errors: list[Exception] = []
         self.draining = False
+        self.asked = time.monotonic()
 
     def work(self) -> None:
         with self._signals():
@@ -173,7 +179,10 @@ class Executor:
 
     def _look_elsewhere(self) -> None:
         waited, self.elsewhere = self.elsewhere, []
-        closing.reap(self.run, [each for job in waited for each in self.run.attempts(*job)])
+        if ask := time.monotonic() - self.asked > _SLURM_TICK:
+            self.asked = time.monotonic()
+        attempts = [each for job in waited for each in self.run.attempts(*job)]
+        closing.reap(self.run, attempts, ask_slurm=ask)
         for stage, shard in waited:
             self._review(stage, shard)
 

@@ -1,7 +1,10 @@
 """Refuses work for which there are too few free bytes or inodes."""
 
 import os
+import shutil
+import time
 from collections.abc import Iterable
+from functools import cache, lru_cache
 from pathlib import Path
 
 from runner.units import show_size
@@ -11,6 +14,7 @@ from schemas.plan import Stage
 # What a job takes besides what its stage declares: two records, a pack and a live log.
 JOB_BYTES = 16 << 10
 JOB_INODES = 4
+_QUOTA_AGE = 10  # seconds for which an answer is reused, since each asks every storage server
 
 
 def check_store(root: Path, jobs: Iterable[Stage]) -> None:
@@ -22,11 +26,29 @@ def check_store(root: Path, jobs: Iterable[Stage]) -> None:
 
 def check(folder: Path, size: int, inodes: int, what: str) -> None:
     stats = os.statvfs(folder)
-    free = stats.f_bavail * stats.f_frsize
-    if size > free:
-        lack = f"{show_size(size)}, and {show_size(free)} is free"
-    elif stats.f_files and inodes > stats.f_favail:  # some file systems do not count inodes
-        lack = f"{inodes:,} inodes, and {stats.f_favail:,} are free"
-    else:
-        return
-    raise Refused(f"{what} at {folder} needs {lack}; make room, as with `cas pack` or `cas evict`")
+    # Some file systems do not count inodes.
+    disk = ("", stats.f_bavail * stats.f_frsize, stats.f_favail if stats.f_files else inodes)
+    quotas = _quotas(folder, time.monotonic() // _QUOTA_AGE) if _has_lfs() else []
+    for owner, free, free_inodes in (disk, *quotas):
+        if size > free:
+            lack = f"{show_size(size)}, and {show_size(free)} is free"
+        elif inodes > free_inodes:
+            lack = f"{inodes:,} inodes, and {free_inodes:,} are free"
+        else:
+            continue
+        lack += owner and f" in the Lustre quota of {owner}"
+        raise Refused(
+            f"{what} at {folder} needs {lack}; make room, as with `cas pack` or `cas evict`"
+        )
+
+
+@cache
+def _has_lfs() -> bool:
+    return bool(shutil.which("lfs"))
+
+
+@lru_cache(maxsize=64)
+def _quotas(folder: Path, _period: float) -> list[tuple[str, float, float]]:
+    from runner import lustre
+
+    return list(lustre.quotas(folder))

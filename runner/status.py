@@ -10,6 +10,7 @@ import msgspec
 
 from runner import closing, live
 from runner.runs import Run, State
+from runner.slurm import records
 from runner.units import show_size, show_time
 from schemas.exhibits import Table
 from schemas.jobs import Comparison, Mode, Receipt
@@ -21,11 +22,13 @@ _MOST_NOTES = 20
 class JobStatus(msgspec.Struct):
     stage: str
     shard: int | None
-    state: State | Literal["blocked", "held"]
+    state: State | Literal["blocked", "held", "queued"]
     attempts: int = 0
     receipt: str | None = None
     output: str | None = None
     note: str = ""  # why it ended, or where and how far it is
+    slurm_job: str | None = None
+    slurm_state: str | None = None
 
 
 class Status(msgspec.Struct):
@@ -51,12 +54,17 @@ def of(run: Run) -> Status:
     closed = closing.read(run)
     jobs: list[JobStatus] = []
     broken: set[str] = set()
+    slurm = records.folder(run).is_dir()
     for stage in run.plan.stages:
         blocked = bool(closed or broken.intersection(stage.needs))
-        found = [_job(run, stage, shard, blocked) for shard in stage.jobs]
+        found = [_job(run, stage, shard, blocked, slurm) for shard in stage.jobs]
         if any(job.state in ("failed", "lost", "blocked") for job in found):
             broken.add(stage.name)
         jobs += found
+    if slurm and not closed:
+        from runner.slurm.view import annotate
+
+        annotate(run, jobs)
     verdict, checks = closing.verdict(run), closing.checks(run)
     return Status(
         experiment=run.plan.name,
@@ -77,7 +85,7 @@ def overview(status: Status) -> Iterator[str]:
     yield f"{status.experiment}: {status.mode}, plan {status.plan[:12]}, store {status.store}"
     counts: dict[str, Counter[str]] = {}
     for job in status.jobs:
-        counts.setdefault(job.stage, Counter())[job.state] += 1
+        counts.setdefault(job.stage, Counter())[_state(job)] += 1
     rows = [
         (
             name,
@@ -93,7 +101,7 @@ def notes(status: Status) -> Iterator[str]:
     noted = [job for job in status.jobs if job.note]
     for job in noted[:_MOST_NOTES]:
         shard = "" if job.shard is None else f"[{job.shard}]"
-        yield f"{job.stage}{shard} {job.state}: {job.note}"
+        yield f"{job.stage}{shard} {_state(job, numbered=True)}: {job.note}"
     if len(noted) > _MOST_NOTES:
         yield f"and {len(noted) - _MOST_NOTES:,} more; `cas-run status --json` lists all"
     for job in [job for job in noted if job.state in ("failed", "lost")][:1]:
@@ -166,7 +174,12 @@ def _side(stored: str) -> str:
     return f"{stored} ({float(Fraction(stored)):.6g})" if "/" in stored else stored
 
 
-def _job(run: Run, stage: Stage, shard: int, blocked: bool) -> JobStatus:
+def _state(job: JobStatus, *, numbered: bool = False) -> str:
+    number = f" job {job.slurm_job}" * numbered
+    return f"{job.state} (Slurm{number}: {job.slurm_state})" if job.slurm_state else job.state
+
+
+def _job(run: Run, stage: Stage, shard: int, blocked: bool, slurm: bool) -> JobStatus:
     attempts = run.attempts(stage, shard)
     job = JobStatus(stage.name, shard if stage.shards else None, "waiting", len(attempts))
     if not attempts:
@@ -174,9 +187,13 @@ def _job(run: Run, stage: Stage, shard: int, blocked: bool) -> JobStatus:
         return job
     last = attempts[-1]
     job.state, job.receipt, job.output = last.state, last.receipt, last.output
+    if slurm and (account := records.account(run, last)):
+        job.slurm_job, job.slurm_state = account.job.id, account.state
     if last.state == "running":
         claim, progress = run.claim(last)[1], live.progress(run.store, last.name)
         job.note = f"process {claim.process.pid} on {claim.process.host} since {claim.time[:19]}Z"
+        job.slurm_job = claim.slurm.id if claim.slurm else None
+        job.note += f", in Slurm job {job.slurm_job}" if job.slurm_job else ""
         job.note += ", at {}/{}".format(*progress) if progress else ""
     elif last.state != "done":
         job.note = run.receipt(last).reason

@@ -25,7 +25,7 @@ class Process(Frozen):
 
 class SlurmJob(Frozen):
     cluster: str
-    id: str  # "41", or "41_7" in an array
+    id: str  # SLURM_JOB_ID: each task of an array has its own
     restarts: int = 0
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from runner.cli.completion import stage_names
 from runner.cli.options import chosen_shards, json_option, place_options, shard_option, viewed_run
 from schemas.errors import Error, Refused
 from schemas.text import printable
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from runner.runs import Attempt, Run
 
 _WATCH_INTERVAL = 2
+_SLURM_INTERVAL = 10  # a whole site shares the scheduler
 
 
 @click.command()
@@ -35,14 +37,14 @@ def status(watch: bool, as_json: bool) -> None:
         if watch:
             click.clear()
         show(as_json, now, [*status.overview(now), *status.result(now)])
-        if not watch or not any(job.state in ("waiting", "running") for job in now.jobs):
+        if not watch or not any(job.state in ("waiting", "queued", "running") for job in now.jobs):
             return
         sys.stdout.flush()
-        time.sleep(_WATCH_INTERVAL)
+        time.sleep(_SLURM_INTERVAL if any(job.slurm_job for job in now.jobs) else _WATCH_INTERVAL)
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=stage_names)
 @shard_option
 @place_options
 def logs(name: str, shard: int | None) -> None:
@@ -76,7 +78,7 @@ def _log(run: "Run", name: str, attempt: "Attempt") -> bytes:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=stage_names)
 @shard_option
 @place_options
 @json_option
@@ -98,7 +100,7 @@ def output(name: str, shard: int | None, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=stage_names)
 @shard_option
 @place_options
 @json_option

@@ -1,9 +1,12 @@
 """Commands that start and stop jobs."""
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from runner.cli.completion import stage_names
 from runner.cli.options import (
     again_option,
     chosen_shards,
@@ -23,19 +26,49 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.option("-j", "limit", type=click.IntRange(1), metavar="N", help="At most N jobs at a time.")
+@click.option(
+    "-j",
+    "limit",
+    type=click.IntRange(1),
+    metavar="N",
+    help="At most N jobs at a time; on Slurm, in each array.",
+)
+@click.option(
+    "--on",
+    "executor",
+    type=click.Choice(["local", "slurm"]),
+    default="local",
+    help="With slurm: submit every job, and return.",
+)
+@click.option(
+    "--site",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Slurm settings. Default: slurm.toml, else ~/.config/cas-run/slurm.toml.",
+)
 @click.option("--dry-run", is_flag=True, help="Say what would run, and start nothing.")
 @rehearse_option
 @again_option
 @place_options
 @json_option
-def run(limit: int | None, dry_run: bool, rehearse: bool, again: str, as_json: bool) -> None:
+def run(
+    limit: int | None,
+    executor: str,
+    site: Path | None,
+    dry_run: bool,
+    rehearse: bool,
+    again: str,
+    as_json: bool,
+) -> None:
     """Run every job that is not done, and print the verdict."""
-    from cas.cli import show
+    from cas.commands import show
     from runner import lifecycle, preflight
 
+    if site and executor != "slurm":
+        raise Invalid("--site names settings for Slurm; add --on slurm, or leave it out")
     found = lifecycle.find(open_store(), experiment_file(), rehearse=rehearse, again=again)
-    if dry_run:
+    if executor == "slurm":
+        click.get_current_context().exit(_run_on_slurm(found, site, limit, dry_run, as_json))
+    elif dry_run:
         jobs = [job for job in found.jobs() if found.state(*job) != "done"]
         preflight.check_ahead(found, jobs)
         names = [stage.job_name(shard) for stage, shard in jobs]
@@ -44,9 +77,34 @@ def run(limit: int | None, dry_run: bool, rehearse: bool, again: str, as_json: b
         click.get_current_context().exit(run_locally(found, limit, as_json))
 
 
+def _run_on_slurm(
+    run: "Run", settings: Path | None, limit: int | None, dry_run: bool, as_json: bool
+) -> int:
+    from cas.commands import show
+    from runner import closing, status
+    from runner.slurm import site, submit
+
+    place = site.load(settings, run.file.parent)
+    if dry_run:
+        scripts = submit.preview(run, place, limit)
+        show(as_json, scripts, [f"# JOB{n}\n{script}\n" for n, script in enumerate(scripts, 1)])
+        return 0
+    added = {} if closing.read(run) else submit.submit(run, place, limit)
+    if not added:
+        closing.close_if_over(run)
+    now = status.of(run)
+    if not added and not any(job.state in ("queued", "running") for job in now.jobs):
+        show(as_json, now, [*status.notes(now), *status.result(now)])
+        return now.exit_code
+    lines = [*status.columns([(number, script.label) for number, script in added.items()])]
+    said = "submitted" if added else "all is in the queue already"
+    show(as_json, now, [*lines, f"{said}; you may log out, and look with `cas-run status`"])
+    return 0
+
+
 def run_locally(run: "Run", limit: int | None, as_json: bool) -> int:
     """Run what is left on this machine, print the result, and return the exit code."""
-    from cas.cli import show
+    from cas.commands import show
     from runner import closing, lifecycle, local, status
 
     if not closing.read(run):
@@ -61,19 +119,30 @@ def run_locally(run: "Run", limit: int | None, as_json: bool) -> int:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=stage_names)
 @shard_option
 @rehearse_option
 @again_option
+@click.option("--submitted", metavar="MODE:PLAN", hidden=True)
 @place_options
 @json_option
-def stage(name: str, shard: int | None, rehearse: bool, again: str, as_json: bool) -> None:
-    """Run one job, and print its receipt."""
-    from cas.cli import show
+def stage(
+    name: str, shard: int | None, rehearse: bool, again: str, submitted: str | None, as_json: bool
+) -> None:
+    """Run one job, and print its receipt. In a Slurm array, the task's index is the shard."""
+    from cas.commands import show
     from runner import closing, lifecycle, local, status
 
+    if submitted:
+        from runner.slurm import batch
+
+        run = batch.submitted_run(open_store(), experiment_file(), submitted, again)
+        click.get_current_context().exit(0 if batch.work(run, run.stage(name), shard or 0) else 1)
     run = lifecycle.find(open_store(), experiment_file(), rehearse=rehearse, again=again)
     chosen = run.stage(name)
+    task = os.environ.get("SLURM_ARRAY_TASK_ID", "")
+    if shard is None and chosen.shards and task.isdecimal():
+        shard = int(task)
     shard, *more = chosen_shards(chosen, shard)
     if more:
         raise Invalid(f"stage {name} has {chosen.shards} shards; choose one with --shard")
@@ -97,6 +166,16 @@ def stage(name: str, shard: int | None, rehearse: bool, again: str, as_json: boo
     click.get_current_context().exit(1 if last.state != "done" else 4 if failed_checks else 0)
 
 
+@click.command(hidden=True)
+@click.option("--submitted", metavar="MODE:PLAN", required=True)
+@place_options
+def close(submitted: str) -> None:
+    """The last job of a submission."""
+    from runner.slurm import batch
+
+    batch.close(batch.submitted_run(open_store(), experiment_file(), submitted))
+
+
 @click.command()
 @click.option(
     "--abandon",
@@ -108,7 +187,7 @@ def stage(name: str, shard: int | None, rehearse: bool, again: str, as_json: boo
 @json_option
 def cancel(abandon: str, as_json: bool) -> None:
     """Stop the jobs. A claimed job is lost; the others have spent nothing."""
-    from cas.cli import show
+    from cas.commands import show
     from runner import cancel, closing, status
 
     run = viewed_run()
@@ -123,13 +202,13 @@ def cancel(abandon: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=stage_names)
 @shard_option
 @place_options
 @json_option
 def replay(name: str, shard: int | None, as_json: bool) -> None:
     """Run a finished job again in scratch space, and compare digests."""
-    from cas.cli import show
+    from cas.commands import show
     from runner import replay
 
     run = viewed_run()
@@ -145,4 +224,4 @@ def replay(name: str, shard: int | None, as_json: bool) -> None:
     click.get_current_context().exit(int(any(each.differing for each in found)))
 
 
-COMMANDS = (run, stage, cancel, replay)
+COMMANDS = (run, stage, close, cancel, replay)
