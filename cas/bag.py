@@ -4,6 +4,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from cas.durable import flushed
 from cas.identity import Location
 from cas.staging import staged
 from cas.store import Store
@@ -32,9 +33,10 @@ def export(store: Store, ref: str, dest: Location, *, break_seal: str | None = N
     with staged(Path(dest), folder=True) as bag:
         store.admit(selection, break_seal)
         bag.mkdir()
-        for name, text in tags.items():
-            (bag / name).write_bytes(text.encode())
         store.objects.unpack(entries, bag / "data", durable=True)
+        with flushed(bag, tags):
+            for name, text in tags.items():
+                (bag / name).write_bytes(text.encode())
 
 
 def _check_name(path: str) -> None:

@@ -10,9 +10,10 @@ from typing import Self
 
 from blake3 import blake3
 
+from cas.durable import sync
 from cas.errors import Missing, describe, explained
 from cas.ledger import EVICTED
-from cas.media import Draft, local, sync_folder
+from cas.media import Draft, local
 from cas.merge import is_sound, retire, tidy
 from cas.objects import Objects, object_name
 from cas.pack import LARGE, Pack, PackWriter
@@ -156,7 +157,7 @@ class Batch:
     def _commit(self) -> None:
         """Trees land after the files that they list, so that a crash leaves nothing missing."""
         for folder in self._relied_on:
-            sync_folder(self._folder.root / folder)  # its writer may not have got that far
+            sync(self._folder.root / folder)  # its writer may not have got that far
         self._publish_large(self._large)
         if self._writer is not None:
             name = self._writer.finish()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -296,4 +297,5 @@ def _some(label: str, items: list[str]) -> list[str]:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # commands make many small objects, and hardly any cycles
     run(cas)

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import msgspec
 
+from cas.durable import sync
 from cas.errors import Cold, Missing, explained
 from cas.identity import Location
 from cas.ledger import EVICTED
-from cas.media import Folder, local, sync_folder
+from cas.media import Folder, local
 from cas.mirrors import open_to_read
 from cas.objects import object_name
 from cas.pack import LARGE
@@ -94,7 +95,7 @@ def _read_back(folder: Folder, mirror: Store, digest: str) -> Cold | None:
             # Read what the disk holds, not what the cache remembers.
             os.fsync(copy.fileno())
             os.posix_fadvise(copy.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        sync_folder(mirror.medium.root / "objects")
+        sync(mirror.medium.root / "objects")
     try:
         mirror.objects.stream(digest)
     except Cold as cold:

@@ -4,9 +4,10 @@ import grp
 import os
 from pathlib import Path
 
+from cas.durable import sync
 from cas.errors import explained
 from cas.ledger import checked, with_checksum
-from cas.media import Archiving, Folder, Medium, publish_bytes, sync_folder
+from cas.media import Archiving, Folder, Medium, publish_bytes
 from schemas.errors import Damaged, Invalid, Refused
 from schemas.store import Identity
 
@@ -47,7 +48,7 @@ def create(medium: Medium, *, group: str | None = None, mode: int = 0o777) -> No
             if number is not None:
                 os.chown(medium.root, -1, number)
                 medium.root.chmod(medium.root.stat().st_mode & 0o005 | 0o2770)
-            sync_folder(medium.root.parent)
+            sync(medium.root.parent)
         else:
             _refuse_others(medium, [name.partition("/")[0] for name in medium.names("")])
         publish_bytes(medium, "identity", with_checksum(Identity(FORMAT, os.urandom(16).hex())))

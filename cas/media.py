@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol, Self
 
+from cas.durable import link, sync
 from cas.streams import Output, Sink, Source
 from cas.threads import WORKERS
 from schemas.errors import Invalid, Refused
@@ -141,7 +142,7 @@ class Folder:
         draft.finish()
         self.make_folder(target.parent)
         created = link(draft.path, target)
-        sync_folder(target.parent)
+        sync(target.parent)
         return created
 
     def receive(self, name: str, size: int, fill: Callable[[Sink], object]) -> bool:
@@ -158,7 +159,7 @@ class Folder:
         with suppress(FileExistsError):
             path.mkdir(mode)
             path.chmod(mode)  # a member's umask must not lock the rest of the group out
-        sync_folder(path.parent)
+        sync(path.parent)
 
     def set_aside(self, name: str) -> None:
         """Keep a damaged file as evidence, out of every reader's way."""
@@ -166,7 +167,7 @@ class Folder:
         self.make_folder(aside.parent)
         with suppress(FileNotFoundError):
             os.rename(self.root / name, aside)
-        sync_folder(aside.parent)
+        sync(aside.parent)
 
     def remove(self, name: str) -> None:
         (self.root / name).unlink(missing_ok=True)
@@ -211,26 +212,6 @@ def local(medium: Medium) -> Folder:
 
 def publish_bytes(medium: Medium, name: str, data: bytes) -> bool:
     return medium.receive(name, len(data), lambda write: write(memoryview(data)))
-
-
-def link(source: Path, target: Path) -> bool:
-    """Give `source` a second name, never replacing a file; False if `target` is another one."""
-    try:
-        os.link(source, target)
-    except OSError:
-        # NFS can report failure, even "exists", for a link that it has made.
-        if not os.path.lexists(target):
-            raise
-        return os.path.samestat(os.lstat(source), os.lstat(target))
-    return True
-
-
-def sync_folder(path: Path) -> None:
-    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)
 
 
 def _this_host() -> str:

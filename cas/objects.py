@@ -3,17 +3,18 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 
 from blake3 import blake3
 
+from cas.durable import flushed
 from cas.errors import HEAL, Missing, damaged, explained
 from cas.ledger import DIGEST, EVICTED, WITHHELD, Ledger
 from cas.media import Folder, Medium, local
 from cas.pack import LARGE
 from cas.packs import Packs, Reader
-from cas.streams import Hash, Output, Sink, new_hash, pump, write_all
+from cas.streams import Hash, Output, Sink, mapped_blake3, new_hash, pump, write_all
 from cas.threads import in_parallel
 from schemas.canonical import decode
 from schemas.errors import Damaged, Invalid
@@ -91,24 +92,17 @@ class Objects:
         paths = [entry.path for entry in entries if entry.path]
         check_paths(paths)
         small, large = _by_size(entries)
+        folders = sorted(folders_of(paths))
+        alone = len(paths) < len(entries)
+        home, names = (dest.parent, [dest.name]) if alone else (dest, paths + folders)
         with explained(f"write {dest}"):
-            home = dest if len(paths) == len(entries) else dest.parent
             home.mkdir(parents=True, exist_ok=True)
-            for folder in sorted(folders_of(paths)):
+            for folder in folders:
                 with suppress(FileExistsError):
                     os.mkdir(f"{dest}/{folder}")
-            in_parallel(lambda entry: self._unpack_large(entry, dest), large, self.medium.workers)
-            reader = self.reader()
-            for entry in small:
-                data = self.read_small(entry.sha256, reader)
-                fd = _create(entry, dest)
-                try:
-                    write_all(fd, data)
-                finally:
-                    os.close(fd)
-                self.progress(len(data))
-            if durable:
-                _sync_file_system(home)
+            with flushed(home, names) if durable else nullcontext():
+                in_parallel(lambda e: self._unpack_large(e, dest), large, self.medium.workers)
+                self._unpack_small(small, str(dest))
 
     def reader(self) -> Reader:
         self.packs.refresh()
@@ -125,6 +119,10 @@ class Objects:
 
         `fast` is its BLAKE3, if a tree gives one; otherwise the check is by SHA-256.
         """
+        if fast and not sinks and isinstance(self.medium, Folder):
+            found = mapped_blake3(self.medium.root / object_name(digest), self.progress)
+            if found and found[0] == fast:
+                return found[1]
         actual = new_hash(fast=bool(fast))
         try:
             source = self.medium.open(object_name(digest))
@@ -178,8 +176,19 @@ class Objects:
             "tree lists; try again, and if that fails too, put the folder again"
         )
 
+    def _unpack_small(self, entries: list[Entry], dest: str) -> None:
+        reader = self.reader()
+        for entry in entries:
+            data = self.read_small(entry.sha256, reader)
+            fd = _create(entry, dest)
+            try:
+                write_all(fd, data)
+            finally:
+                os.close(fd)
+            self.progress(len(data))
+
     def _unpack_large(self, entry: Entry, dest: Path) -> None:
-        output = Output(_create(entry, dest))
+        output = Output(_create(entry, str(dest)))
         try:
             if not self._clone(entry, output, dest / entry.path):
                 self.stream(entry.sha256, output.write, fast=entry.blake3)
@@ -215,18 +224,6 @@ def _by_size(entries: Iterable[Entry]) -> tuple[list[Entry], Sequence[Entry]]:
     return [entry for entry in entries if entry.size < LARGE], large
 
 
-def _create(entry: Entry, dest: Path) -> int:
+def _create(entry: Entry, dest: str) -> int:
     path = f"{dest}/{entry.path}" if entry.path else dest
     return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if entry.executable else 0o666)
-
-
-def _sync_file_system(folder: Path) -> None:
-    """One call in place of an fsync for each of many files."""
-    import ctypes  # slow to import
-
-    fd = os.open(folder, os.O_RDONLY)
-    try:
-        if ctypes.CDLL(None, use_errno=True).syncfs(fd):
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    finally:
-        os.close(fd)

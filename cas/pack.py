@@ -176,7 +176,7 @@ class PackWriter:
         if key in self._members:
             return
         if self._block_size + len(data) > _BLOCK and self._block_size:
-            self._worker = self._worker or Worker(self._write_block, depth=8)
+            self._worker = self._worker or Worker(self._write_block, depth=16)
             self._worker.send(b"".join(self._block))
             self._block, self._block_size = [], 0
             self._blocks_sent += 1

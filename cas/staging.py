@@ -1,13 +1,12 @@
 """Makes a file or folder appear at a user's path whole, and never in place of another."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from cas.durable import link, sync
 from cas.errors import explained
-from cas.media import link, sync_folder
 from schemas.errors import Refused
 
 
@@ -31,9 +30,11 @@ def staged(dest: Path, *, folder: bool) -> Iterator[Path]:
                     new.rename(target)  # this can replace nothing but an empty folder
                 elif new.is_dir() or not link(new, target):
                     raise taken
-            sync_folder(home)
+            sync(home)
         finally:
             if draft.is_dir():
+                import shutil  # slow to import, and seldom needed
+
                 shutil.rmtree(draft)
             else:
                 draft.unlink(missing_ok=True)

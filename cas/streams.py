@@ -5,7 +5,9 @@ import hashlib
 import itertools
 import mmap
 import os
+import threading
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Protocol
 
 from blake3 import blake3
@@ -15,7 +17,11 @@ from cas.threads import Worker
 CHUNK = 1 << 20
 _BUFFERS = 4
 _WRITE_BACK = 8 << 20
+_WINDOW = 16 << 20
+_MADV_POPULATE_READ = 22  # Linux 5.14
 _FICLONE = 0x40049409
+
+_windows = threading.Semaphore(4)  # mapped pages count as memory
 
 Sink = Callable[[memoryview], object]
 
@@ -31,8 +37,25 @@ class Hash(Protocol):
 
 
 def new_hash(fast: bool) -> Hash:
-    """BLAKE3 on all cores, or SHA-256."""
-    return blake3(max_threads=blake3.AUTO) if fast else hashlib.sha256()
+    return blake3() if fast else hashlib.sha256()
+
+
+def mapped_blake3(path: Path, progress: Callable[[int], object]) -> tuple[str, int] | None:
+    """A file's BLAKE3, on all cores, and its size. None if it cannot be mapped safely."""
+    digest = blake3(max_threads=blake3.AUTO)
+    try:
+        with open(path, "rb", buffering=0) as file:
+            fd, size = file.fileno(), os.fstat(file.fileno()).st_size
+            for start in range(0, size, _WINDOW):
+                length = min(_WINDOW, size - start)
+                with _windows, mmap.mmap(fd, length, prot=mmap.PROT_READ, offset=start) as window:
+                    # Loading the pages first turns a bad sector into an error, not a SIGBUS.
+                    window.madvise(_MADV_POPULATE_READ)
+                    digest.update(window)
+                progress(length)
+    except (OSError, ValueError):
+        return None
+    return digest.hexdigest(), size
 
 
 def pump(source: Source, hashes: Sequence[Hash], *sinks: Sink) -> int:

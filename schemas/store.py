@@ -16,13 +16,16 @@ TREE_START = b'{"cas":"tree","entries":['
 MAX_TREE_BYTES = 1 << 29
 MAX_PATH_BYTES = 4095
 
+# Tree checks the digits of all its entries at once, which is three times quicker than a pattern.
+_Hex = Annotated[str, msgspec.Meta(min_length=64, max_length=64)]
+
 
 class Entry(Frozen, gc=False):
     """One file of a tree. A file that stands alone has the path ""."""
 
     path: str
-    sha256: Digest
-    blake3: Digest
+    sha256: _Hex
+    blake3: _Hex
     size: Annotated[int, msgspec.Meta(ge=0)]
     executable: bool
 
@@ -35,6 +38,9 @@ class Tree(Frozen, tag_field="cas", tag="tree"):
     def __post_init__(self) -> None:
         paths = [entry.path for entry in self.entries]
         check_paths(paths)
+        digits = "".join([entry.sha256 + entry.blake3 for entry in self.entries]).encode()
+        if len(digits) != 128 * len(paths) or digits.translate(None, b"0123456789abcdef"):
+            raise Invalid("each file of a tree needs both its digests, in lower-case hex")
         if not all(map(operator.lt, paths, paths[1:])):
             raise Invalid("a tree's paths must be sorted and distinct")
         if both := folders_of(paths).intersection(paths):
