@@ -6,6 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint tools/constraints.txt
 .PHONY: install demo test lint
 
 install: .venv/installed
+	@$(BIN)/python -m compileall -q schemas cas sandbox runner stages
 	@tools/programs.sh bwrap
 
 demo: install

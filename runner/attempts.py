@@ -16,18 +16,20 @@ from runner import (
 from runner.runs import Run
 from runner.slurm import records
 from runner.units import now
-from runner.worker import Worker
+from runner.worker import Setup, Worker
 from schemas.errors import Error, Refused
 from schemas.jobs import Claim, Receipt
 from schemas.plan import Stage
 
+_KEPT_WORKERS = 3
+
 
 class Slot:
-    """Runs jobs one after another in one thread, keeping its worker while the stage is the same."""
+    """Runs jobs one after another in one thread, and keeps the workers that are slow to start."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        self._worker: Worker | None = None
+        self._workers: list[Worker] = []  # the one used last comes last
         self._stopped = ""
 
     def attempt(self, stage: Stage, shard: int, gpus: tuple[str, ...]) -> None:
@@ -50,28 +52,32 @@ class Slot:
     def stop(self, reason: str) -> None:
         """From any thread: claim nothing more, and kill the running job."""
         self._stopped = reason
-        if worker := self._worker:
+        for worker in self._workers[-1:]:
             worker.kill(reason)
 
     def close(self) -> None:
-        if worker := self._worker:
-            self._worker = None
+        self._keep([])
+
+    def _keep(self, workers: list[Worker]) -> None:
+        before, self._workers = self._workers, workers
+        for worker in set(before) - set(workers):
             worker.close()
 
     def _prepare(self, stage: Stage, shard: int, gpus: tuple[str, ...], name: str) -> Worker:
         run = self.run
         environment.check(stage, run.file.parent)
         space.check_store(run.store.root, [stage])
-        if self._worker is None or (self._worker.stage.name, self._worker.gpus) != (
-            stage.name,
-            gpus,
-        ):
-            self.close()
+        if self._workers and self._workers[-1].stage is stage:
+            views = self._workers[-1].views
+        else:
             views = inputs.views(run, stage, evidence.gather(run, stage))
-            self._worker = Worker(run, stage, views, gpus)
-        openings.check(run, self._worker.views, f"{name}.claim")
-        self._worker.prepare(shard)
-        return self._worker
+        openings.check(run, views, f"{name}.claim")
+        setup = Setup.of(run, stage, views, gpus)
+        worker = next((w for w in self._workers if w.setup == setup), None) or Worker(run, setup)
+        warm = [other for other in self._workers if other.setup.preload and other is not worker]
+        self._keep([*warm, worker][-_KEPT_WORKERS:])
+        worker.prepare(stage, shard, views)
+        return worker
 
     def _claim(self, worker: Worker, shard: int, number: int, name: str) -> Claim:
         run, stage = self.run, worker.stage
@@ -106,7 +112,7 @@ class Slot:
         return replace(
             outcomes.lost(run, run.digest, claim, report.reason),
             status=report.status,
-            confined=worker.confined,
+            confined=worker.setup.confined,
             usage=usage,
             findings=report.findings,
         )

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from cas import Store
-from runner.refs import within
 from schemas.canonical import digest_of
 from schemas.errors import Refused
 from schemas.jobs import Read
 from schemas.plan import Input, Plan, Stage
 from schemas.store import Entry
+from schemas.text import within
 
 if TYPE_CHECKING:
     from runner.runs import Run
@@ -89,6 +89,11 @@ def below(entries: Iterable[Entry], path: str) -> tuple[Entry, ...]:
     return tuple(replace(e, path=e.path[cut:]) for e in entries if within(e.path, path))
 
 
+def matches(path: str, patterns: tuple[str, ...]) -> bool:
+    """Whether a pattern matches the path or names a folder above it. No patterns take all."""
+    return not patterns or any(fnmatchcase(path, each) or within(path, each) for each in patterns)
+
+
 def digests(entries: Iterable[Entry]) -> tuple[str, ...]:
     """What a seal on these entries covers. Everyone knows the empty file already."""
     return tuple(sorted({entry.sha256 for entry in entries if entry.size}))
@@ -104,11 +109,7 @@ def _select(store: Store, plan: Plan, edge: Input, digest: str) -> tuple[Entry, 
             for entry in entries
             if entry.sha256 not in hidden and not any(within(entry.path, path) for path in paths)
         ]
-    return tuple(
-        entry
-        for entry in below(entries, edge.path)
-        if not edge.only or any(fnmatchcase(entry.path, pattern) for pattern in edge.only)
-    )
+    return tuple(entry for entry in below(entries, edge.path) if matches(entry.path, edge.only))
 
 
 def _sealed_paths(store: Store, plan: Plan, edge: Input, tree: str) -> Iterable[str]:

@@ -11,7 +11,7 @@ from cas import Store
 from runner import inputs, local, pins, preflight
 from runner.runs import Run, frozen_run, plan_digests, prefix
 from runner.units import now
-from runner.worker import Worker
+from runner.worker import Setup, Worker
 from schemas.canonical import encode, sha256
 from schemas.errors import Invalid, Refused
 from schemas.jobs import Mode
@@ -88,8 +88,9 @@ def check_plan(run: Run) -> None:
     pinned = {entry for digest in run.plan.pins for entry in inputs.files(run.store, digest)}
     run.store.objects.check(pinned)
     for stage in {(s.code, s.target[:1]): s for s in run.plan.stages if s.target}.values():
-        with closing(Worker(run, replace(stage, preload=(), resources=Resources()), [])) as worker:
-            worker.prepare(0)
+        bare = replace(stage, preload=(), resources=Resources())
+        with closing(Worker(run, Setup.of(run, bare, [], ()))) as worker:
+            worker.prepare(bare, 0, [])
 
 
 def bind(store: Store, plan: Plan, index: int, *, frozen: bool) -> bool:

@@ -6,9 +6,9 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
-from runner.units import show_size
 from schemas.errors import Refused
 from schemas.plan import Stage
+from schemas.text import human_bytes
 
 
 @cache
@@ -53,7 +53,7 @@ def check(stage: Stage) -> None:
     if wanted.gpus and wanted.gpus > len(gpus()):
         lack = f"{wanted.gpus} GPU(s), and this machine offers {len(gpus())}"
     elif wanted.mem and wanted.mem > memory():
-        lack = f"{show_size(wanted.mem)} of memory, and this machine has {show_size(memory())}"
+        lack = f"{human_bytes(wanted.mem)} of memory, and this machine has {human_bytes(memory())}"
     else:
         return
     raise Refused(f"stage {stage.name} needs {lack}; run it elsewhere, as with `--on slurm`")

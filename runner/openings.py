@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from cas import Store
 from runner import pins
 from runner.inputs import View
-from runner.refs import within
 from runner.runs import Run, frozen_run
 from runner.units import now
 from schemas.canonical import decode
@@ -13,6 +12,7 @@ from schemas.errors import Refused
 from schemas.jobs import Closing
 from schemas.plan import Input, Plan, Stage
 from schemas.seals import Opening, Seal
+from schemas.text import within
 
 
 def own_seals(run: Run) -> list[Seal]:

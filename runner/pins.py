@@ -1,17 +1,37 @@
 """Brings pinned inputs into the store, and seals them."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from cas import Store
+from cas.batch import Batch
 from runner import inputs
 from runner.refs import BY_MANIFEST, Ref
 from schemas.errors import Refused
 from schemas.plan import Plan
 from schemas.seals import Seal
+from schemas.store import Tree
 
 
-def resolve(ref: Ref, folder: Path, store: Store) -> str:
-    """The object that a pin names, stored from its source if missing. Other bytes are not kept."""
+def resolve(wanted: Mapping[str, tuple[Ref, str]], folder: Path, store: Store) -> dict[str, str]:
+    """The object that each pin names. `wanted` has each pin with the place that uses it.
+
+    A missing one is stored from its source; raises Refused, naming all that are still missing.
+    """
+    found, faults = {}, []
+    for name, (ref, place) in wanted.items():
+        try:
+            found[name] = _resolve(ref, folder, store)
+        except Refused as fault:
+            faults.append(f"{place}: {fault}")
+    if faults:
+        raise Refused("\n".join(faults))
+    return found
+
+
+def _resolve(ref: Ref, folder: Path, store: Store) -> str:
     digest = str(ref.edge.pin).removeprefix(BY_MANIFEST)
     if digest != ref.edge.pin:
         if tree := store.snapshot(digest):
@@ -23,25 +43,29 @@ def resolve(ref: Ref, folder: Path, store: Store) -> str:
     if store.objects.has(digest):
         return digest
     if ref.source is None:
-        raise Refused(
-            f"pinned input {digest} is not in the store; add it with `cas put PATH`, or say where "
-            "it lies with pin(..., source=PATH)"
-        )
+        raise Refused(f"{digest} is not in the store; add it with `cas put`, or give its source")
     remote = ref.source.startswith("hf://")
     path = _download(ref.source, ref.fetch) if remote else folder / Path(ref.source).expanduser()
     if not path.exists():
-        raise Refused(f"pinned input {digest} is neither in the store nor at {path}; put it there")
+        raise Refused(f"{digest} is neither in the store nor at {path}; put it there")
     with store.batch() as batch:
-        if path.is_dir():
-            found = batch.put_tree(batch.put_folder(path))
-        else:
-            found = batch.put_file(path).sha256
-        if found != digest:
+        if (found := _put(batch, path, ref.fetch)) != digest:
             raise Refused(
                 f"{ref.source} hashes to {found}, but the pin says {digest}; find the right "
                 "version, or correct the pin"
             )
     return digest
+
+
+def _put(batch: Batch, path: Path, patterns: tuple[str, ...]) -> str:
+    if not path.is_dir():
+        return batch.put_file(path).sha256
+    if not patterns:
+        return batch.put_tree(batch.put_folder(path))
+    # A download cache may hold more files than were asked for.
+    names = sorted(str(file.relative_to(path)) for file in path.rglob("*") if file.is_file())
+    chosen = [name for name in names if inputs.matches(name, patterns)]
+    return batch.put_tree(Tree(tuple(replace(batch.put_file(path / n), path=n) for n in chosen)))
 
 
 def check(plan: Plan, store: Store) -> None:

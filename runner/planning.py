@@ -51,7 +51,7 @@ def compile_plan(x: Experiment, folder: Path, store: Store) -> Plan:
     if not x.steps:
         raise Invalid(f"experiment {x.name} has no stages; add one with x.add(...)")
     x.check_seals()
-    pinned = {name: pins.resolve(ref, folder, store) for name, ref in x.pins.items()}
+    pinned = pins.resolve(x.pins, folder, store)
     finder = Finder(folder)
     entries: dict[Path, Entry] = {}
     stages: list[Stage] = []

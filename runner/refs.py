@@ -68,8 +68,3 @@ def relative(path: str | PathLike[str]) -> str:
     if not parts or ".." in parts or fspath(path).startswith("/"):
         raise Invalid(f"{fspath(path)!r} is not a path inside a tree; write it as 'folder/file'")
     return "/".join(parts)
-
-
-def within(path: str, folder: str) -> bool:
-    """Whether `path` is `folder` or lies below it. Everything lies below ""."""
-    return not folder or path == folder or path.startswith(folder + "/")

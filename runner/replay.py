@@ -11,7 +11,7 @@ import msgspec
 
 from runner import environment, inputs, machine, preflight
 from runner.runs import Run
-from runner.worker import Worker
+from runner.worker import Setup, Worker
 from schemas.errors import Error, Refused
 from schemas.plan import Stage
 
@@ -38,9 +38,10 @@ def replay(run: Run, stage: Stage, shard: int) -> Replay:
         given = {read.argument: read.digest for read in run.claim(done)[1].inputs}
         views = inputs.views(run, stage, {e: given[e.argument] for e in stage.inputs if e.receipts})
     gpus = machine.gpus()[: stage.resources.gpus] if stage.resources.gpus else ()
-    with closing(Worker(run, stage, views, gpus)) as worker, TemporaryFile(buffering=0) as log:
+    worker = Worker(run, Setup.of(run, stage, views, gpus))
+    with closing(worker), TemporaryFile(buffering=0) as log:
         with preflight.nothing_spent(f"the replay of {name}"):
-            worker.prepare(shard)
+            worker.prepare(stage, shard, views)
         print(f"replaying {name}", file=sys.stderr)
         report, _ = worker.execute(log)
         if report.status != "done":

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from runner.origins import TOOL, is_local
 from runner.refs import relative
-from runner.units import show_size
 from schemas.errors import Invalid
+from schemas.text import human_bytes
 
 MAX_FILES = 20_000
 MAX_BYTES = 256 << 20
@@ -65,7 +65,7 @@ class Finder:
                 if len(files) > MAX_FILES or size > MAX_BYTES:
                     raise Invalid(
                         f"code={name!r} takes a snapshot past {MAX_FILES:,} files or "
-                        f"{show_size(MAX_BYTES)}; list less, and pin data with `cas put`"
+                        f"{human_bytes(MAX_BYTES)}; list less, and pin data with `cas put`"
                     )
         return files
 

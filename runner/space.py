@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from functools import cache, lru_cache
 from pathlib import Path
 
-from runner.units import show_size
 from schemas.errors import Refused
 from schemas.plan import Stage
+from schemas.text import human_bytes
 
 # What a job takes besides what its stage declares: two records, a pack and a live log.
 JOB_BYTES = 16 << 10
@@ -31,7 +31,7 @@ def check(folder: Path, size: int, inodes: int, what: str) -> None:
     quotas = _quotas(folder, time.monotonic() // _QUOTA_AGE) if _has_lfs() else []
     for owner, free, free_inodes in (disk, *quotas):
         if size > free:
-            lack = f"{show_size(size)}, and {show_size(free)} is free"
+            lack = f"{human_bytes(size)}, and {human_bytes(free)} is free"
         elif inodes > free_inodes:
             lack = f"{inodes:,} inodes, and {free_inodes:,} are free"
         else:

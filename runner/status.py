@@ -11,10 +11,11 @@ import msgspec
 from runner import closing, live
 from runner.runs import Run, State
 from runner.slurm import records
-from runner.units import show_size, show_time
+from runner.units import show_time
 from schemas.exhibits import Table
 from schemas.jobs import Comparison, Mode, Receipt
 from schemas.plan import Stage
+from schemas.text import human_bytes
 
 _MOST_NOTES = 20
 
@@ -142,10 +143,10 @@ def result(status: Status) -> Iterator[str]:
 
 def receipt_lines(stage: Stage, digest: str, receipt: Receipt) -> Iterator[str]:
     claim, usage = receipt.claim, receipt.usage
-    used = f"{show_time(usage.wall_seconds)}, {show_size(usage.peak_memory)} peak"
+    used = f"{show_time(usage.wall_seconds)}, {human_bytes(usage.peak_memory)} peak"
     if usage.gpu_seconds:
         used += (
-            f", {usage.gpu_seconds:g} GPU-seconds, {show_size(usage.peak_gpu_memory)} on the GPU"
+            f", {usage.gpu_seconds:g} GPU-seconds, {human_bytes(usage.peak_gpu_memory)} on the GPU"
         )
     rows = [
         ("reason", receipt.reason),

@@ -30,14 +30,6 @@ def parse_time(text: object, what: str) -> int:
     return seconds
 
 
-def show_size(size: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if size < 1024:
-            return f"{size:.4g} {unit}"
-        size /= 1024
-    return f"{size:.4g} TiB"
-
-
 def show_time(seconds: float) -> str:
     if seconds < 60:
         return f"{seconds:.1f}s"

@@ -6,11 +6,13 @@ import socket
 import subprocess
 import sys
 import time
+from bisect import bisect
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -28,34 +30,62 @@ from schemas.plan import Input, Plan, Stage
 from schemas.store import Entry
 
 MAX_MOUNTS = 500  # each costs over a millisecond; further large files are copied
+_COPIED_BYTES = 64 << 20  # quicker to copy than to start a server with other mounts
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
-class Worker:
-    """Runs jobs of one stage, one at a time, each in a fresh process.
+class Setup(NamedTuple):
+    """What a fork server is started with. Jobs whose setups are equal can share one."""
 
-    All shards of a stage have the same inputs, so they can share the server's mounts. Use a
-    worker from one thread, since Bubblewrap dies with the thread that started it.
+    code: str
+    preload: tuple[str, ...]
+    cpus: int
+    gpus: tuple[str, ...]
+    confined: bool
+    mounts: frozenset[tuple[str, Path]]  # large objects, and where they lie
+
+    @classmethod
+    def of(cls, run: Run, stage: Stage, views: Sequence[View], gpus: tuple[str, ...]) -> Self:
+        objects = run.store.objects
+        entries = sorted((e for view in views for e in view.entries), key=lambda e: e.size)
+        large = [(entry, path) for entry in entries if (path := objects.path(entry))]
+        confined = must_confine(run.plan) or bool(
+            large and run.plan.isolation != "none" and not _obstacle()
+        )
+        copied = bisect(list(accumulate(entry.size for entry, _ in large)), _COPIED_BYTES)
+        mounts = [
+            (e.sha256, path.resolve()) for e, path in large[copied:][-MAX_MOUNTS:] if confined
+        ]
+        # CUDA does not survive a fork, and importing a library may start it.
+        preload = () if gpus else stage.preload
+        cpus = min(stage.resources.cpus, machine.cpus())
+        return cls(stage.code, preload, cpus, gpus, confined, frozenset(mounts))
+
+
+class Worker:
+    """Runs jobs one at a time, each in a fresh process.
+
+    Use a worker from one thread, since Bubblewrap dies with the thread that started it.
     """
 
-    def __init__(
-        self, run: Run, stage: Stage, views: Sequence[View], gpus: tuple[str, ...] = ()
-    ) -> None:
-        self.run, self.stage, self.views, self.gpus = run, stage, views, gpus
-        self.cpus = min(stage.resources.cpus, machine.cpus())
-        self._mounts = self._large_files()
-        self.confined = must_confine(run.plan) or bool(self._mounts)
+    stage: Stage
+    views: Sequence[View]
+
+    def __init__(self, run: Run, setup: Setup) -> None:
+        self.run, self.setup = run, setup
         self.folder = scratch.create()
         self.out = self.folder / "job" / "out"
+        self._mounts = dict(setup.mounts)
         self._server: subprocess.Popen[bytes] | None = None
         self._pid = 0
         self._killed = ""
 
-    def prepare(self, shard: int) -> None:
+    def prepare(self, stage: Stage, shard: int, views: Sequence[View]) -> None:
         """Check every input, lay out all that is not sealed, and load the stage's code.
 
         Raises Refused or Damaged if the job could not run.
         """
+        self.stage, self.views = stage, views
         entries = [entry for view in self.views for entry in view.entries]
         copied = [entry for entry in entries if entry.sha256 not in self._mounts]
         size = self.stage.resources.disk + sum(entry.size for entry in copied)
@@ -69,7 +99,7 @@ class Worker:
         self._lay_out(sealed=False)
         program = environment.outside_program(self.stage)
         located = str(environment.locate(program, self.run.file.parent)) if program else ""
-        order = Order(self.stage, shard, self.cpus, self._arguments(), located)
+        order = Order(self.stage, shard, self.setup.cpus, self._arguments(), located)
         (self.folder / "order.json").write_bytes(encode(order))
         if self._server is None:
             self._start()
@@ -101,10 +131,10 @@ class Worker:
         code, seconds, memory = answer[1:] or (-signal.SIGKILL, 0, 0)
         report = self._report(int(code))
         usage = Usage(
-            device=machine.device(self.gpus),
+            device=machine.device(self.setup.gpus),
             wall_seconds=round(wall, 3),
             cpu_seconds=round(float(seconds), 3),
-            gpu_seconds=round(wall * len(self.gpus), 3),
+            gpu_seconds=round(wall * len(self.setup.gpus), 3),
             peak_memory=int(memory),
             peak_gpu_memory=report.peak_gpu_memory,
         )
@@ -125,12 +155,6 @@ class Worker:
             self._server.wait()
         scratch.remove(self.folder)
 
-    def _large_files(self) -> dict[str, Path]:
-        objects = self.run.store.objects
-        entries = sorted((e for view in self.views for e in view.entries), key=lambda e: -e.size)
-        paths = {e.sha256: path for e in entries[:MAX_MOUNTS] if (path := objects.path(e))}
-        return paths if paths and self.run.plan.isolation != "none" and not _obstacle() else {}
-
     def _place(self, index: int) -> str:
         """Where an input lies below `in/`. It keeps its name, and so its file extension."""
         edge = self.views[index].edge
@@ -150,7 +174,7 @@ class Worker:
                 path = f"{place}/{entry.path}" if entry.path else place
                 if entry.sha256 in self._mounts:
                     (root / path).parent.mkdir(parents=True, exist_ok=True)
-                    (root / path).symlink_to(self._mounts[entry.sha256].resolve())
+                    (root / path).symlink_to(self._mounts[entry.sha256])
                 else:
                     copies.append(replace(entry, path=path))
         if copies:
@@ -172,15 +196,13 @@ class Worker:
 
     def _start(self) -> None:
         code = self.folder / "code"
-        self.run.store.objects.unpack(inputs.files(self.run.store, self.stage.code), code)
+        self.run.store.objects.unpack(inputs.files(self.run.store, self.setup.code), code)
         self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         watched, self._lifeline = os.pipe()
         passed = (theirs.fileno(), watched)
-        # CUDA does not survive a fork, and importing a library may start it.
-        preload = () if self.gpus else self.stage.preload
         words = [sys.executable, "-Pum", "runner.forkserver", str(self.folder)]
-        words += [*map(str, passed), *preload]
-        if self.confined:
+        words += [*map(str, passed), *self.setup.preload]
+        if self.setup.confined:
             shown = [code, self.folder / "in", *self._mounts.values()]
             words = sandbox.confine(
                 words,
@@ -202,11 +224,12 @@ class Worker:
 
     def _variables(self) -> dict[str, str]:
         variables = {name: value for name, value in os.environ.items() if name != "CAS_STORE"}
+        variables.setdefault("OMP_WAIT_POLICY", "passive")  # spinning is ruinous on shared cores
         if search := variables.get("PYTHONPATH"):
             variables["PYTHONPATH"] = ":".join(map(os.path.abspath, search.split(":")))
         return variables | {
-            **dict.fromkeys(_THREAD_VARIABLES, str(self.cpus)),
-            "CUDA_VISIBLE_DEVICES": ",".join(self.gpus),
+            **dict.fromkeys(_THREAD_VARIABLES, str(self.setup.cpus)),
+            "CUDA_VISIBLE_DEVICES": ",".join(self.setup.gpus),
             "PYTHONHASHSEED": "0",
             "PYTHONUNBUFFERED": "1",
             "TMPDIR": str(self.folder / "job" / "tmp"),

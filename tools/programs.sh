@@ -10,7 +10,7 @@ have() { type "$@" >/dev/null 2>&1; }
 install() {
   local line
   if have apt-get; then
-    line="apt-get -qq update && DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends $*"
+    line="apt-get -qq update && DEBIAN_FRONTEND=noninteractive RUNLEVEL=1 apt-get -qq install -y --no-install-recommends $*"
   elif have dnf; then
     line="dnf install -y $*"
   elif have pacman; then
@@ -50,6 +50,6 @@ for program; do
     minio) have minio || from_conda_forge minio-server minio || true ;;
     slurm) # the tests' own cluster starts only as root
       [ "$(id -u)" != 0 ] || have slurmctld slurmd slurmdbd sbatch munged mariadbd mariadb-install-db ss ||
-        install slurm-wlm slurmdbd munge mariadb-server-core mariadb-client-core iproute2 || true ;;
+        install slurmctld slurmd slurm-client slurmdbd munge mariadb-server-core mariadb-client-core iproute2 || true ;;
   esac
 done

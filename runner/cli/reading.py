@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from cas.commands import show
 from runner.cli.completion import stage_names
 from runner.cli.options import chosen_shards, json_option, place_options, shard_option, viewed_run
 from schemas.errors import Error, Refused
@@ -26,7 +27,6 @@ def status(watch: bool, as_json: bool) -> None:
     """Show every stage's jobs, and the verdict so far."""
     from contextlib import suppress
 
-    from cas.cli import show
     from runner import closing, status
 
     run = viewed_run()
@@ -84,7 +84,6 @@ def _log(run: "Run", name: str, attempt: "Attempt") -> bytes:
 @json_option
 def output(name: str, shard: int | None, as_json: bool) -> None:
     """Print the digest of a finished job's output tree."""
-    from cas.cli import show
 
     run = viewed_run()
     stage = run.stage(name)
@@ -106,7 +105,6 @@ def output(name: str, shard: int | None, as_json: bool) -> None:
 @json_option
 def why(name: str, shard: int | None, as_json: bool) -> None:
     """Say why a job would run, or be refused."""
-    from cas.cli import show
     from runner import why
 
     run = viewed_run()

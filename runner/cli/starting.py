@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from cas.commands import show
 from runner.cli.options import (
     experiment_file,
     json_option,
@@ -55,7 +56,6 @@ def demo(folder: Path, as_json: bool) -> None:
 @json_option
 def freeze(as_json: bool) -> None:
     """Bind the experiment's name to its plan, once."""
-    from cas.cli import show
     from runner import lifecycle
 
     run = lifecycle.freeze(open_store(), experiment_file())
@@ -71,7 +71,6 @@ def freeze(as_json: bool) -> None:
 @json_option
 def amend(reason: str, adopt: bool, as_json: bool) -> None:
     """Patch the unclaimed stages of a frozen plan, on record."""
-    from cas.cli import show
     from runner import amendments, lifecycle
 
     frozen = lifecycle.find(open_store(), experiment_file())

@@ -64,6 +64,17 @@ def test_shards_share_no_state_and_unclosed_files_are_flushed(project):
     assert len(set(project.marks())) == 3
 
 
+def test_a_preload_serves_several_stages(project):
+    project.write("slow.py", "from steps import mark\nmark('imported')")
+    project.write("other.py", "from runner import stage\n@stage\ndef plain(job): ...")
+    graph = """
+    from other import plain
+    x.add("c", work(), after=[x.add("b", plain(), after=[x.add("a", work(), shards=2)])])
+    """
+    project.define("@stage(preload=['slow'])\ndef work(job): ...", graph).run("run", "-j", 1)
+    assert project.marks() == ["imported"]
+
+
 def test_what_a_job_started_ends_with_it(project):
     steps = "import subprocess\n@stage\ndef work(job): mark(subprocess.Popen(['sleep', '600']).pid)"
     project.define(steps, 'x.add("work", work())').run("run")

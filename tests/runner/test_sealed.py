@@ -210,7 +210,7 @@ def without_bubblewrap(project):
 
 @pytest.mark.parametrize("confined", [True, False])
 def test_a_job_cannot_alter_a_large_input_in_the_store(project, confined):
-    digest = project.store.put_bytes(os.urandom(20 << 20))
+    digest = project.store.put_bytes(os.urandom(65 << 20))
     if not confined:
         without_bubblewrap(project)
     project.define(WRITES, f'x.add("scribble", scribble(pin("{digest}")))')

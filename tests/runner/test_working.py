@@ -6,6 +6,8 @@ import re
 
 import pytest
 
+from cas import Store
+
 COPY = """
 from helper import LABEL
 
@@ -175,6 +177,19 @@ def test_a_missing_pin_comes_from_its_source_only_if_the_digest_agrees(project):
     project.write("data.txt", "hello")
     project.run("run")
     assert project.output("size", "size") == "5"
+
+
+def test_a_source_folder_gives_only_the_files_that_the_pin_fetches(project, tmp_path):
+    wanted = Store.init(tmp_path / "elsewhere").put(project.write("cache/a.json", "{}").parent)
+    project.write("cache/left-over.bin", "from another download")
+    pinned = f'pin("{wanted}", source="cache", fetch=["*.json"])'
+    project.define("@stage\ndef see(job, model): ...", f'x.add("see", see({pinned}))').run("run")
+
+
+def test_every_missing_pin_is_named_with_its_place(project):
+    graph = 'x.add("see", see({"a": pin("aa" * 32), "b": pin("bb" * 32)}))'
+    said = project.define("@stage\ndef see(job, banks): ...", graph).run("run", code=3).stderr
+    assert re.findall(r"input banks\[(.)\] of stage see", said) == ["a", "b"]
 
 
 def test_a_folder_is_pinned_by_its_manifest_and_a_job_takes_part_of_it(project):
