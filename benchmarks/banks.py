@@ -3,13 +3,13 @@
     python benchmarks/banks.py ../shared/data [--rows 100000]
 
 The folder holds the published files gsm8k_test.jsonl, math500_test.json, mmlu_stem_test.jsonl
-and mbpp.jsonl. Everything runs on one core.
+and mbpp.jsonl. Times are CPU seconds, those of child processes included.
 """
 
 import argparse
 import json
+import os
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from itertools import cycle, islice
@@ -30,9 +30,9 @@ SOLUTION_FIELDS = {"gsm8k_test.jsonl": "answer", "math500_test.json": "solution"
 
 
 def timed(work: Callable[[], int]) -> tuple[float, int]:
-    start = time.perf_counter()
+    start = sum(os.times()[:4])
     count = work()
-    return time.perf_counter() - start, count
+    return sum(os.times()[:4]) - start, count
 
 
 def loading(source: Path, field: str, size: int) -> float:

@@ -13,6 +13,9 @@ from stages.grading.notation import tidy, words_of
 from stages.grading.statements import Statement, statements
 from stages.grading.values import is_words, value_in, words_in
 
+# These name no value or option, but they do withdraw an earlier one.
+_NO_SUCH = re.compile(r"\W*(?:none|neither|undefined|unknown|impossible|no solution)", re.I)
+
 
 def grade_answer(assessor: Value | Choice, text: str, symbolic: Symbolic) -> Grade:
     gold, text = assessor.answer, normalize("NFC", text)
@@ -56,4 +59,6 @@ def _last(text: str, read: Callable[[Statement], str | None]) -> str | Grade:
             )
         if answer := read(statement):
             return answer
+        if statement.form != "bare" and _NO_SUCH.match(statement.text):
+            return statement.text
     return Grade(False, None, "no answer")

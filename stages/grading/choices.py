@@ -49,10 +49,10 @@ def options_in(statement: Statement, options: Sequence[str]) -> str | None:
     if statement.form in ("bare", "hashes"):
         return None
     named = [letter for found in _LABEL.finditer(clause) if (letter := _letter(found)) in letters]
-    if named and statement.closing | (statement.form == "phrase") and not _NEGATION.search(clause):
+    if named and (statement.closing or statement.form == "phrase") and not _NEGATION.search(clause):
         return ", ".join(dict.fromkeys(named))
-    equal = _equal(statement.text or "", options)
-    return equal[0] if equal else statement.text if statement.form == "box" else None
+    unlisted = statement.text if statement.form == "box" else None
+    return _by_value(statement.text or "", options) or unlisted
 
 
 def lone_option(text: str, options: Sequence[str]) -> str | None:
@@ -76,8 +76,9 @@ def lone_option(text: str, options: Sequence[str]) -> str | None:
 def _linked(text: str, start: int, letters: str) -> list[str]:
     """The further letters of "(A) or (B)", short of any explanation."""
     rest = _EXPLANATION.split(text[start:])[0]
-    found = (_LETTER.match(rest, link.end()) for link in _LINK.finditer(rest))
-    return [_letter(f) for f in found if f and f[0].strip("([])") in letters]
+    found = filter(None, (_LETTER.match(rest, link.end()) for link in _LINK.finditer(rest)))
+    listed = (f[0].strip("([])") for f in found if not rest.startswith(" is ", f.end()))
+    return [letter for letter in listed if letter in letters]
 
 
 def _quoted(text: str, options: Sequence[str]) -> list[str]:
@@ -90,7 +91,7 @@ def _quoted(text: str, options: Sequence[str]) -> list[str]:
     ]
 
 
-def _equal(text: str, options: Sequence[str]) -> list[str]:
+def _by_value(text: str, options: Sequence[str]) -> str | None:
     """The letter of the only option that has this value."""
     letters = [
         letter
@@ -99,7 +100,7 @@ def _equal(text: str, options: Sequence[str]) -> list[str]:
         and re.search(r"\d", option)
         and same_value(option, text, lambda gold, answer: False)
     ]
-    return letters if len(letters) == 1 else []
+    return letters[0] if len(letters) == 1 else None
 
 
 def _letter(found: re.Match[str]) -> str:

@@ -46,11 +46,12 @@ _MARKER = re.compile(
         | (?<=[.!?][ ])(?-i:A):(?=[ ]?\S{{1,20}}\Z) )
     | (?P<hashes> (?<!\#)\#{{4}}(?!\#) )
     | (?P<after> (?:is|as)[ ](?:the|our|my)[ ](?:(?:final|correct|right|best)[ ])?{_NOUN}\b
-          (?![ ](?:to|for|if|when)\b | [*_]{{0,3}}[:?])
-        | (?<=(?-i:[A-Z)*])[ ])is[ ](?:correct|right)\b(?![ ](?:if|only|in|about)\b) )
+          (?![ ](?:to|for|if|when)\b | [*_]{{0,3}}[:?]) )
+    | (?P<praise> (?<=(?-i:[A-Z)*])[ ])is[ ](?:correct|right)\b(?![ ](?:if|only|in|about)\b) )
     )""",
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
+# What stands before a marker that only supposes, checks or quotes an answer.
 _NOT_A_CLAIM = re.compile(
     r"\b(?:(?:if|whether|suppose|assume|assuming|unless|(?:not|\w+n't) (?:think|believe|mean))"
     r"(?: that)?(?: the| our| my)?"
@@ -59,13 +60,15 @@ _NOT_A_CLAIM = re.compile(
     re.IGNORECASE,
 )
 _ESTIMATE = re.compile(r"approx|about |roughly |around |≈")
+# Markup between a marker and its answer.
 _LEAD = re.compile(r"(?:[\s:\uff1a>},]|[*_]{1,3}(?=[\s:]|\Z)|- (?=\D)|(?<=\n)- |```\w*)*+")
 _NOISE = re.compile(r"<<[^<>\n]*>>|[\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]| #+$")
 MATH = (
     r"\$\$.+?\$\$|\\\[.+?\\\]|\\\(.+?\\\)|\\begin\{[a-z]+\}.+?\\end\{[a-z]+\}"
     # Between two prices, as in "$5 and $6", there is no formula.
-    r"|(?<!\\)\$(?![\d,.]+\**[ ][a-z]{2})(?:\\.|[^$\\\n])+\$(?!\d)"
+    r"|(?<!\\)\$(?![\d,.]+\**[ ][A-Za-z][a-z])(?:\\.|[^$\\\n])+\$(?!\d)"
 )
+# Up to the end of the line or a full stop, but not one inside a formula or an abbreviation.
 _SENTENCE = re.compile(
     rf"(?:{MATH}|\\!|[ap]\.m\.|Mr?s?\.|Rs\.|Dr\.|\b[A-Z]\.(?= )"
     r"|(?!</|[.!?]++[*_\"]*(?:\s|\Z))[^\n])*+",
@@ -77,6 +80,7 @@ _LAST_CLAUSE = re.compile(
     r"(?:.*(?:[.!?:,] |\n|\b(?:so|thus|hence|therefore|that) ))?", re.I | re.S
 )
 _NUMBERED_STEP = re.compile(r"\**\d+[.)]\**[ ]+\**[A-Za-z]")
+# After a sentence: no further number in its paragraph.
 _CLOSING = re.compile(r"(?:[.!][^\d\n]*|[ ]*(?=\n|</))(?:\n[ ]*\n|\n?\Z|</)")
 _CONCLUSION = re.compile(
     r"(?:^|(?<=\. ))\**(?:Therefore|Thus|Hence|So|In total|In conclusion)\b,? "
@@ -103,11 +107,12 @@ def statements(text: str) -> Iterator[Statement]:
     for marker in _MARKER.finditer(text):
         before = bisect(starts, marker.start())
         # A marker inside a box adds nothing to it, nor does "is the answer" just after one.
-        reach = 30 if marker.lastgroup == "after" else 0
+        reach = 30 if marker["after"] else 0
         if not before or found[before - 1].end + reach <= marker.start():
-            places.append((marker.start(), marker))
-    places.sort(key=lambda place: place[0], reverse=True)
-    for start, place in places[:LOOK_BACK]:
+            # "(A) is correct" also occurs in explanations, so any other marker outranks it.
+            places.append((-1 if marker["praise"] else marker.start(), marker))
+    places.sort(key=lambda place: place[0])
+    for start, place in reversed(places[-LOOK_BACK:]):
         statement = place if isinstance(place, Statement) else _read(text, place)
         # A rounded value after a box only illustrates it.
         if statement and not (starts and starts[0] < start and _is_estimate(statement)):
@@ -119,7 +124,7 @@ def _read(text: str, marker: re.Match[str]) -> Statement | None:
     before = text[max(0, marker.start() - 80) : marker.start()]
     if _NOT_A_CLAIM.search(before):
         return None
-    if marker.lastgroup == "after":
+    if marker["after"] or marker["praise"]:
         return Statement("bare", _LAST_CLAUSE.sub("", before, count=1).strip())
     lead = _matched(_LEAD, text[marker.end() : marker.end() + LONGEST_ANSWER])
     rest = text[marker.end() + len(lead) :][:LONGEST_ANSWER]

@@ -58,6 +58,7 @@ STATED = [
     "9 * 2 = 18\n\nTherefore, she makes **$18** a day.",
     "Nine are left.\n\nTherefore, she makes $18 over the 3 days.",
     "#### 18 ####",
+    "The answer is $18. So $x$ is even.",
     "The answer is $18 a day.",
     "#### <<9*2=18>>18",
     "✅ **Answer:** $18 🎉",
@@ -131,6 +132,7 @@ NOT_STATED = [
     "I don't think the answer is 18.",
     "The answer is 18 feet 3 inches.",
     "The answer is 18 divided by 0.",
+    "\\boxed{18}. But no, the answer is undefined.",
     "#### 18. Multiply the eggs",
     "#### Step 18",
     "A: 18 apples\nB: 20 apples",
@@ -343,6 +345,8 @@ CHOSEN = [
     "C",
     "(C)",
     "C. neon",
+    "Answer: C\nOf the others, (A) is correct as a fact but off the point.",
+    "The answer is (C), and (D) is a solid.",
     "**C. the gas neon** (it is inert)",
     "Its shell is full.\nAnswer C",
     "Its shell is full.\n\nTherefore, the noble gas is (C) neon.",
@@ -379,6 +383,7 @@ NOT_CHOSEN = [
     "Let us check if (C) is correct.",
     "C is not correct.",
     "(C) is wrong.",
+    "The answer is (C). No, the answer is none of these.",
     "(C) or (D)",
 ]
 
