@@ -3,7 +3,7 @@
 import click
 
 from cas import commands
-from runner.cli import reading, running, starting
+from runner.cli import publishing, reading, running, starting
 from runner.cli.options import place_options, plugins
 
 _COMMANDS = "cas_run.commands"
@@ -24,7 +24,7 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[*starting.COMMANDS, *running.COMMANDS, *reading.COMMANDS],
+    commands=[*starting.COMMANDS, *running.COMMANDS, *reading.COMMANDS, *publishing.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit codes: 0 done, and any gate passed; 1 damage, or a job failed or was lost; "
     "2 usage; 3 refused, with no attempt spent; 4 the verdict is FAIL.",

@@ -36,6 +36,7 @@ def stated(_: click.Context, option: click.Parameter, reason: str | None) -> str
 store_option = click.option(
     "--store",
     metavar="PATH",
+    type=click.Path(readable=False),
     callback=_remember,
     expose_value=False,
     help="Default: $CAS_STORE, else the nearest .cas/.",
