@@ -18,7 +18,7 @@ from runner.slurm import records
 from runner.units import now
 from runner.worker import Setup, Worker
 from schemas.errors import Error, Refused
-from schemas.jobs import Claim, Receipt
+from schemas.jobs import Claim, Receipt, SlurmJob
 from schemas.plan import Stage
 
 _KEPT_WORKERS = 3
@@ -96,6 +96,14 @@ class Slot:
             raise preflight.Taken(f"{stage.job_name(shard)} was just claimed by another process")
         return claim
 
+    def _cut_short(self, job: SlurmJob) -> bool:
+        """Slurm signals the stage too, and may do so first; it can then exit 0 half done."""
+        from runner.slurm import scheduler
+
+        if not self._stopped and scheduler.is_stopping(job.id):
+            self._stopped = "its Slurm job is ending"
+        return bool(self._stopped)
+
     def _execute(self, worker: Worker, claim: Claim, name: str) -> Receipt:
         run = self.run
         sealed = outcomes.log_is_sealed(run, worker.stage)
@@ -107,7 +115,7 @@ class Slot:
         except (Error, OSError) as error:
             worker.kill("")
             return outcomes.lost(run, run.digest, claim, f"it could not be started: {error}")
-        if self._stopped and claim.slurm:  # Slurm signals the stage too, which may have exited 0
+        if claim.slurm and self._cut_short(claim.slurm):
             report = replace(report, status="lost", reason="a signal stopped its Slurm job")
         return replace(
             outcomes.lost(run, run.digest, claim, report.reason),

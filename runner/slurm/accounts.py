@@ -73,7 +73,7 @@ def settle(run: Run, patience: float = 0, *, last_chance: bool = False) -> None:
 def require(run: Run, attempts: list[Attempt]) -> dict[str, Account]:
     """By receipt, the account of each of these ended Slurm attempts. Raises SlurmError."""
     found = {each.name: account for each in attempts if (account := records.account(run, each))}
-    found |= _collect(run, [each for each in attempts if each.name not in found], LAG, False)
+    found |= _collect(run, [each for each in attempts if each.name not in found], LAG)
     for name in (each.name for each in attempts if each.name not in found):
         raise SlurmError(
             f"Slurm's accounting has no record of {name}, and this job is to check it; "
@@ -82,14 +82,17 @@ def require(run: Run, attempts: list[Attempt]) -> dict[str, Account]:
     return {str(each.receipt): found[each.name] for each in attempts}
 
 
-def _collect(run: Run, attempts: list[Attempt], patience: float, all_: bool) -> dict[str, Account]:
+def _collect(
+    run: Run, attempts: list[Attempt], patience: float, last_chance: bool = False
+) -> dict[str, Account]:
+    """By attempt, the accounts that can be had. Those that are final are stored."""
     claims = {each.name: claim for each in attempts if (claim := run.claim(each)[1]).slurm}
     known = fates(claims, patience) if claims else {}
     found = {}
     for attempt in attempts:
         if (fate := known.get(attempt.name)) and fate.account:
             found[attempt.name] = fate.account
-            if fate.dead or all_:
+            if fate.dead or last_chance:
                 name = f"{attempt.name}.account"
                 run.store.ledger.create(name, str(attempt.receipt), detail=fate.account)
     return found

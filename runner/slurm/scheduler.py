@@ -4,9 +4,10 @@ import os
 import re
 import shutil
 import subprocess
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 from schemas.errors import Refused
 
@@ -105,9 +106,24 @@ def array_limit() -> int:
     return min(map(int, [settings()["MaxArraySize"], *lower]))
 
 
-def queue() -> list[Entry]:
+def is_stopping(job: str) -> bool:
+    """Whether the controller is ending a job. Asks at most once a second, for many short stages."""
+    return _is_stopping(job, int(time.monotonic()))
+
+
+@lru_cache(maxsize=1)
+def _is_stopping(job: str, _second: int) -> bool:
+    try:
+        entries = queue(f"--jobs={job}")
+    except SlurmError:
+        return False
+    return any((entry.id, entry.state) == (job, "COMPLETING") for entry in entries)
+
+
+def queue(*options: str) -> list[Entry]:
     """Every job that the controller shows, with those that ended in the last few minutes."""
-    rows = call("squeue", "--all", "--states=all", "--noheader", f"--Format={_QUEUE_FIELDS}")
+    words = ("squeue", "--all", "--states=all", "--noheader", f"--Format={_QUEUE_FIELDS}")
+    rows = call(*words, *options)
     return [
         Entry(id, array, tuple(indices(tasks)), state, int(restarts), batch != "0", why, comment)
         for id, array, tasks, state, restarts, batch, why, comment in _QUEUE_ROW.findall(rows)

@@ -68,7 +68,7 @@ def for_closing(run: Run, site: Site) -> Script:
 def _fixed(run: Run, stage: str, offset: int) -> list[str]:
     """Output is redirected in the script, because Slurm rewrites % and \\ in a path."""
     return [
-        f"--job-name={run.plan.name}/{stage or '(closing)'}",
+        f"--job-name={stage or 'closing'}@{run.plan.name}",
         f"--comment={queued.comment(run, stage, offset)}",
         *("--nodes=1", "--ntasks=1", "--chdir=/", "--output=/dev/null"),
         *("--no-requeue", "--kill-on-invalid-dep=yes", "--parsable"),

@@ -44,8 +44,9 @@ def submit(run: Run, site: Site, limit: int | None) -> dict[str, Script]:
     added: dict[str, Script] = {}
 
     def send(script: Script) -> str:
-        number = scheduler.call("sbatch", *script.options, script=script.text).strip()
-        added[number := number.splitlines()[-1].partition(";")[0]] = script
+        answer = scheduler.call("sbatch", *script.options, script=script.text)
+        number = answer.split()[-1].partition(";")[0]  # a site's banner may come first
+        added[number] = script
         return number
 
     def redirect(number: str, dependency: str) -> None:
@@ -128,9 +129,8 @@ def _chain(
     for step in steps:
         fresh = [number for name in step.needs for number in new.get(name, ())]
         earlier = [number for name in step.needs for number in old.get(name, ())]
-        kinds = {"afterok": fresh, "afterany": earlier}
-        if not step.name:
-            kinds = {"afterany": fresh + earlier}
+        strict, lenient = (fresh, earlier) if step.name else ([], fresh + earlier)
+        kinds = {"afterok": strict, "afterany": lenient}
         dependency = ",".join(
             ":".join([kind, *dict.fromkeys(numbers)]) for kind, numbers in kinds.items() if numbers
         )

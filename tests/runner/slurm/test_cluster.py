@@ -285,10 +285,44 @@ def test_cancel_withdraws_a_whole_array_and_spends_nothing(site):
 
 def test_cancel_ends_a_running_job_even_if_it_exits_cleanly_on_the_signal(site):
     polite = "\nimport signal\nsignal.signal(signal.SIGTERM, lambda *_: sys.exit(0))\n"
-    site.frozen(TWO_STAGES, polite).submit()
+    # The runner's own signal may come later than the stage's. Here it never comes.
+    deaf = site.write("deaf/sitecustomize.py", "import signal; signal.signal(15, signal.SIG_IGN)")
+    site.frozen(TWO_STAGES, polite).submit(env={"PYTHONPATH": str(deaf.parent)})
     site.await_mark("first0")
     assert "stopped 2 job(s)" in site.run("cancel").stdout
     assert_lost(site, "CANCELLED")
+
+
+def test_a_failure_withdraws_the_work_that_can_no_longer_matter(site):
+    site.write("slurm.toml", '[gpu]\npartition = "paused"')
+    steps = """
+@stage
+def broken(job: Job) -> None:
+    wait_for("go")
+    raise ValueError("no")
+
+@stage(gpus=1)
+def costly(job: Job) -> None: ...
+"""
+    site.frozen('x.add("first", broken()); x.add("aside", costly())', steps).submit()
+    site.mark("go")
+    site.finish()
+    assert closing.read(site.ledger())[1].verdict == "NO VERDICT"
+    receipt, account = site.ending("first")
+    assert (receipt.status, account.state, account.exit_code) == ("failed", "FAILED", "1:0")
+
+
+def test_a_batch_job_of_the_users_own_is_waited_for_and_cancelled(site):
+    site.frozen(TWO_STAGES.replace("wait=True)", "wait=True), attempts=2"))
+    own = site.sbatch(f"exec {shlex.quote(str(BIN / 'cas-run'))} stage first")
+    site.await_mark("first0")
+    site.submit()
+    assert site.queue().keys() == {"second", ""}
+    assert f"afterany:{own}" in site.cluster.ask("squeue", "-hj", *site.queue()["second"], "-o%E")
+    stopped = site.run("cancel").stdout
+    assert f"first lost (Slurm job {own}: CANCELLED)" in stopped
+    assert "submits it again" in stopped
+    assert closing.read(site.ledger()) is None
 
 
 def test_a_job_over_its_memory_is_lost(site):

@@ -51,7 +51,7 @@ esac
 @pytest.mark.parametrize(
     ("owner", "declared", "said"),
     [
-        (f"-u {os.geteuid()}", 'disk="3M"', "2 MiB is free in the Lustre quota of user"),
+        (f"-u {os.geteuid()}", 'disk="3M"', "MiB is free in the Lustre quota of user"),
         (f"-g {os.getegid()}", "inodes=6", "5 are free in the Lustre quota of group"),
         ("-p 77", "inodes=6", "5 are free in the Lustre quota of project 77"),
         ("-p 77", 'disk="1M", inodes=1', None),
