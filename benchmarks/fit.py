@@ -105,7 +105,7 @@ def repeats(network: Any, updates: list[list[Row]]) -> bool:
 def time_fit(network: Any, length: int, count: int, rounds: int) -> dict[str, object]:
     rng = random.Random(length)
     on_gpu = network.device.type == "cuda"
-    number = 3 if on_gpu and length < 1000 else 1
+    number = (4 if length < 1000 else 2) if on_gpu else 1
     updates = [random_rows(length, count, 0.5, rng) for _ in range(number)]
     tokens = sum(len(row.prompt) + len(row.target) for rows in updates for row in rows)
     figures: dict[str, object] = {

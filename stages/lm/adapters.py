@@ -80,7 +80,8 @@ def save(network: PeftModel, folder: Path) -> None:
     }
     folder.mkdir(parents=True, exist_ok=True)
     (folder / CONFIG).write_bytes(encode(described))
-    (folder / WEIGHTS).write_bytes(serialize(_weights(network)))
+    weights = get_peft_model_state_dict(network, save_embedding_layers=False)
+    (folder / WEIGHTS).write_bytes(serialize(weights))
 
 
 def attach(network: Any, folder: Path) -> PeftModel:
@@ -94,15 +95,17 @@ def attach(network: Any, folder: Path) -> PeftModel:
         wrapped = PeftModel.from_pretrained(network, folder)
     except (OSError, RuntimeError, ValueError, SafetensorError) as error:
         raise Invalid(f"the adapter cannot be loaded: {error}; {advice}") from None
-    if strays := stored ^ _weights(wrapped).keys():
+    modules = adapted(wrapped)
+    plain = {f"base_model.model.{name}.lora_{half}.weight" for name in modules for half in "AB"}
+    if strays := stored ^ plain:
         raise Invalid(f"the adapter and the model disagree about {min(strays)}; {advice}")
+    # These change the arithmetic but not the weights' names, and `save` would drop them.
+    for option in ("use_rslora", "rank_pattern", "alpha_pattern", "alora_invocation_tokens"):
+        if getattr(wrapped.peft_config["default"], option, None):
+            raise Invalid(f"the adapter sets {option}; use plain LoRA")
     return wrapped
 
 
 def detach(network: Any) -> Any:
     """The model as it was loaded."""
     return network.unload() if isinstance(network, PeftModel) else network
-
-
-def _weights(network: PeftModel) -> dict[str, torch.Tensor]:
-    return get_peft_model_state_dict(network, save_embedding_layers=False)  # type: ignore[no-any-return]

@@ -54,10 +54,6 @@ def generate(
             )
     torch.manual_seed(decoding.seed)
     if decoding.engine == "fast":
-        if obstacle := engine.obstacle(model.network):
-            raise Invalid(
-                f'the fast engine cannot run this model: {obstacle}; set `engine = "reference"`'
-            )
         return engine.generate(
             model.network,
             prompts,

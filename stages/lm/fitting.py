@@ -105,9 +105,8 @@ def target_losses(network: Any, rows: Sequence[Row]) -> Iterator[torch.Tensor]:
     fed = [row.prompt + row.target[:-1] for row in rows]
     for part in packing.passes(network, [len(tokens) for tokens in fed]):
         targets = [row.target for row in rows[part]]
-        labels = torch.tensor([token for target in targets for token in target])
-        shares = torch.cat([torch.full([len(t)], 1 / (len(t) * len(rows))) for t in targets])
-        labels, shares = labels.to(network.device), shares.to(network.device)
+        labels = packing.send([token for target in targets for token in target], network)
+        shares = packing.send([1 / (len(t) * len(rows)) for t in targets for _ in t], network)
         logits = packing.logits(network, fed[part], [len(target) for target in targets])
         term = (cross_entropy(logits.float(), labels, reduction="none") * shares).sum()
         del logits

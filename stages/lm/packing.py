@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate, chain
 from typing import Any
 
 import torch
@@ -10,25 +11,27 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from stages.lm.fusing import fused
+
 Tokens = Sequence[int]
 
-# The most tokens in one pass. It bounds memory, and on a CPU keeps activations near the caches.
+# The most tokens in one pass. It bounds memory, and on a CPU more would be no faster.
 PASS_TOKENS = {"cuda": 16_384, "cpu": 2_048}
+
+# cuDNN's attention plans anew for every length, which costs more than it saves.
+KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 # In these, tokens meet only in plain causal attention. A recurrence or a convolution would carry
 # one sequence into the next, so every other architecture gets a pass for each sequence.
 _PACKABLE = {"llama", "ministral3", "olmo2", "qwen3"}
 
-# cuDNN's attention plans anew for every length, which costs more than it saves.
-KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-
 
 def passes(network: Any, lengths: Sequence[int]) -> Iterator[slice]:
     """Split items of these lengths, in order, into the fewest runs that each fit one pass."""
-    limit = PASS_TOKENS[network.device.type]
+    limit = PASS_TOKENS[network.device.type] if _packable(network) else 0
     start = filled = 0
     for index, length in enumerate(lengths):
-        if filled and (filled + length > limit or not _packable(network)):
+        if filled and filled + length > limit:
             yield slice(start, index)
             start, filled = index, 0
         filled += length
@@ -38,19 +41,30 @@ def passes(network: Any, lengths: Sequence[int]) -> Iterator[slice]:
 
 def logits(network: Any, rows: Sequence[Tokens], last: Sequence[int]) -> Tensor:
     """Logits of each row's `last` positions only: [sum(last), vocabulary]. `rows` is one pass."""
-    with _packed(network, rows) as inputs:
-        keep = _tails(network, rows, last)
-        return network(**inputs, logits_to_keep=keep).logits[0]  # type: ignore[no-any-return]
+    ends = accumulate(map(len, rows))
+    spans = [range(end - count, end) for end, count in zip(ends, last, strict=True)]
+    keep = send(list(chain(*spans)), network)
+    with _packed(network, rows, keep) as inputs:
+        found: Tensor = network(**inputs, logits_to_keep=keep).logits
+    return found.squeeze(0)
 
 
 def final_states(network: Any, rows: Sequence[Tokens]) -> Tensor:
     """The final hidden state of each row's last token: [rows, hidden]."""
     states = []
     for part in passes(network, [len(row) for row in rows]):
-        with _packed(network, rows[part]) as inputs:
-            keep = _tails(network, rows[part], [1] * len(rows[part]))
+        keep = send([end - 1 for end in accumulate(map(len, rows[part]))], network)
+        with _packed(network, rows[part], keep) as inputs:
             states.append(network.get_decoder()(**inputs).last_hidden_state[0, keep])
     return torch.cat(states)
+
+
+def send(values: Sequence[Any], network: Any) -> Tensor:
+    """`values` on the network's device, without waiting for the work that is queued there."""
+    tensor = torch.tensor(values)
+    if network.device.type == "cpu":
+        return tensor
+    return tensor.pin_memory().to(network.device, non_blocking=True)
 
 
 def _packable(network: Any) -> bool:
@@ -58,51 +72,57 @@ def _packable(network: Any) -> bool:
     return config.model_type in _PACKABLE and getattr(config, "sliding_window", None) is None
 
 
-def _tails(network: Any, rows: Sequence[Tokens], last: Sequence[int]) -> Tensor:
-    ends = torch.tensor([len(row) for row in rows]).cumsum(0).tolist()
-    spans = [torch.arange(end - count, end) for end, count in zip(ends, last, strict=True)]
-    return torch.cat(spans).to(network.device)
-
-
 @contextmanager
-def _packed(network: Any, rows: Sequence[Tokens]) -> Iterator[dict[str, Any]]:
-    """The arguments of a forward pass over `rows`, valid inside the block."""
-    lengths = [len(row) for row in rows]
-    ids = torch.tensor([token for row in rows for token in row])
-    positions = torch.cat([torch.arange(length) for length in lengths])
-    inputs = {
-        "input_ids": ids[None].to(network.device),
-        "position_ids": positions[None].to(network.device),
-        "use_cache": False,
-    }
-    config = network.config.get_text_config()
-    own = config._attn_implementation
-    if _packable(network):
-        AttentionInterface.register("packed", _attention)
-        config._attn_implementation = "packed"
-        inputs["packed_lengths"] = lengths
-    try:
+def _packed(network: Any, rows: Sequence[Tokens], keep: Tensor) -> Iterator[dict[str, Any]]:
+    """The arguments of a forward pass over `rows` that is read at the positions `keep`."""
+    inputs = {"input_ids": send([list(chain(*rows))], network), "use_cache": False}
+    if not _packable(network):
         with sdpa_kernel(KERNELS):
             yield inputs
+        return
+    lengths = [len(row) for row in rows]
+    AttentionInterface.register("packed", _attention)
+    config = network.config.get_text_config()
+    own, config._attn_implementation = config._attn_implementation, "packed"
+    try:
+        with sdpa_kernel(KERNELS), fused(network, keep):
+            yield inputs | {
+                "position_ids": send([list(chain(*map(range, lengths)))], network),
+                "packed": (lengths, send([0, *accumulate(lengths)], network).int()),
+            }
     finally:
         config._attn_implementation = own
 
 
 def _attention(
-    module: torch.nn.Module,
+    module: Any,
     query: Tensor,  # [1, heads, tokens, head size]
     key: Tensor,  # [1, key heads, tokens, head size]
     value: Tensor,
     attention_mask: None,
     *,
     scaling: float,
-    packed_lengths: list[int],
+    packed: tuple[list[int], Tensor],
     **_: Any,
 ) -> tuple[Tensor, None]:
-    """Causal attention within each sequence, so time and memory never depend on tokens squared."""
-    pieces = zip(*(x.split(packed_lengths, dim=2) for x in (query, key, value)), strict=True)  # type: ignore[no-untyped-call]
-    mixed = [
-        scaled_dot_product_attention(q, k, v, is_causal=True, scale=scaling, enable_gqa=True)
-        for q, k, v in pieces
+    """Causal attention within each sequence, with no mask over the whole row."""
+    lengths, bounds = packed
+    request = torch.backends.cuda.SDPAParams(query, key, value, None, 0.0, True, True)
+    if (
+        query.is_cuda
+        and query.shape[-1] % 8 == 0
+        and torch.backends.cuda.can_use_flash_attention(request)
+    ):
+        # One call for all sequences. torch 2.6 has the operator, but no public wrapper for it.
+        q, k, v = (x.squeeze(0).transpose(0, 1) for x in (query, key, value))
+        longest = max(lengths)
+        mixed = torch.ops.aten._flash_attention_forward(
+            q, k, v, bounds, bounds, longest, longest, 0.0, True, False, scale=scaling
+        )[0]
+        return mixed[None], None
+    key, value = (x.repeat_interleave(module.num_key_value_groups, dim=1) for x in (key, value))
+    pieces = zip(*(torch.split(x, lengths, dim=2) for x in (query, key, value)), strict=True)
+    each = [
+        scaled_dot_product_attention(q, k, v, is_causal=True, scale=scaling) for q, k, v in pieces
     ]
-    return torch.cat([piece.transpose(1, 2) for piece in mixed], dim=1), None
+    return torch.cat([piece.transpose(1, 2) for piece in each], dim=1), None

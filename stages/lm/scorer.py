@@ -94,8 +94,7 @@ def fit_scorer(
 
     def losses(update: list[tuple[_Encoded, tuple[bool, bool]]]) -> Iterator[Tensor]:
         for part in packing.passes(model.network, [encoded.tokens for encoded, _ in update]):
-            toward = torch.tensor([first - second for _, (first, second) in update[part]])
-            toward = toward.to(model.network.device)
+            toward = packing.send([a - b for _, (a, b) in update[part]], model.network)
             scores = _scores(model.network, head, [encoded.rows for encoded, _ in update[part]])
             each = pair_losses(scores[:, 0] - scores[:, 1], toward, recipe.tie_weight)
             yield each.sum() / len(update)
@@ -177,8 +176,7 @@ def _scores(network: Any, head: nn.Module, pairs: Sequence[Sequence[list[int]]])
     """[pairs, 2]. Rounding can depend on a row's place in a pass, so content decides the place."""
     rows = sorted({tuple(row) for pair in pairs for row in pair})
     place = {row: index for index, row in enumerate(rows)}
-    wanted = torch.tensor([[place[tuple(row)] for row in pair] for pair in pairs])
-    wanted = wanted.to(network.device)
+    wanted = packing.send([[place[tuple(row)] for row in pair] for pair in pairs], network)
     scores: Tensor = head(packing.final_states(network, rows).float())
     return scores[wanted, 0]
 

@@ -39,34 +39,30 @@ def train(
     a gradient is not finite.
     """
     parameters = [weight.requires_grad_() for weights, _ in groups for weight in weights]
-    optimizer = torch.optim.AdamW(
-        [{"params": weights, "lr": rate} for weights, rate in groups], weight_decay=WEIGHT_DECAY
-    )
+    rates = [{"params": weights, "lr": rate} for weights, rate in groups]
+    optimizer = torch.optim.AdamW(rates, weight_decay=WEIGHT_DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda done: (1 + math.cos(math.pi * done / len(updates))) / 2
     )
-    curve = Curve([], [])
+    # Read only at the end, so that the next update is prepared while a GPU works on this one.
+    figures = parameters[0].new_zeros(2, len(updates), dtype=torch.float32)
     with _deterministic():
-        for number, update in enumerate(updates, 1):
-            terms = []
+        for done, update in enumerate(updates):
             for term in losses(update):
                 term.backward()  # type: ignore[no-untyped-call]
-                terms.append(term.detach())
-            norm = float(torch.nn.utils.clip_grad_norm_(parameters, CLIP))
-            loss = float(sum(terms))
-            if not math.isfinite(loss + norm):
-                raise Error(
-                    f"the fit diverged at update {number}: its loss is {loss} and its gradient "
-                    f"norm {norm}; check the weights and lower the learning rate"
-                )
+                figures[0, done] += term.detach()
+            figures[1, done] = torch.nn.utils.clip_grad_norm_(parameters, CLIP)
             optimizer.step()
             optimizer.zero_grad()
             schedule.step()
-            curve.losses.append(loss)
-            curve.gradient_norms.append(norm)
             if progress:
-                progress(number, len(updates))
-    return curve
+                progress(done + 1, len(updates))
+    if not (finite := figures.isfinite().all(dim=0)).all():
+        raise Error(
+            f"the fit diverged at update {finite.tolist().index(False) + 1}: its loss or gradient "
+            "is not finite; check the weights and lower the learning rate"
+        )
+    return Curve(*figures.tolist())
 
 
 def shuffled(items: Sequence[T], rng: random.Random) -> Iterator[T]:

@@ -66,5 +66,5 @@ def test_only_the_reference_engine_takes_other_architectures(tmp_path):
     prompt = model.chat.prompt("A sum?")
     reference = generate(model, [prompt], Decoding("reference", max_new_tokens=3))
     assert reference == [argmax_tokens(model, prompt, 3)]
-    with pytest.raises(Invalid, match='engine = "reference"'):
+    with pytest.raises(Invalid, match="reference engine"):
         generate(model, [prompt], Decoding("fast", max_new_tokens=3))

@@ -92,6 +92,16 @@ def test_no_graph_below_the_first_trained_layer_and_no_logits_for_prompts(loaded
     assert widths == [sum(len(row.target) for row in rows)]
 
 
+def test_a_failed_pass_leaves_the_model_as_it_was(loaded):
+    model = plain.adapt(loaded("llama"))
+    ids = torch.arange(6, 30, device=model.network.device)[None]
+    before = model.network(input_ids=ids).logits
+    fault = model.network.get_decoder().norm.register_forward_hook(lambda *_: 1 / 0)
+    with fault, pytest.raises(ZeroDivisionError):
+        packed(model.network, rows_of(model))
+    assert torch.equal(model.network(input_ids=ids).logits, before)
+
+
 def test_exactly_the_language_models_last_attention_projections_are_fitted(loaded, tmp_path):
     model = loaded("mistral3")
     before = {weight: weight.clone() for weight in model.network.parameters()}

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 
 from schemas.errors import Invalid
@@ -122,14 +123,26 @@ def test_an_incomplete_or_foreign_adapter_is_refused(loaded, tmp_path):
         loaded("llama", tmp_path)
 
 
+@pytest.mark.parametrize("option", ["use_rslora", "use_dora"])
+def test_variants_of_lora_are_refused(loaded, tmp_path, option):
+    config = LoraConfig(target_modules=["q_proj"], **{option: True})
+    get_peft_model(tiny.build("llama"), config).save_pretrained(tmp_path)
+    with pytest.raises(Invalid, match="the adapter"):
+        loaded("llama", tmp_path)
+
+
 def test_warming_leaves_a_process_fit_to_fork():
+    # If the parent has started OpenMP's threads, the child waits for them until its alarm.
     code = """if True:
-        import os, threading, torch
-        before = len(os.listdir("/proc/self/task"))
+        import os, signal, threading, torch
         import stages.lm.warm
-        started = len(os.listdir("/proc/self/task")) - before
-        print(started, threading.active_count(), torch.cuda.is_initialized())
+        print(threading.active_count(), torch.cuda.is_initialized(), flush=True)
+        if not os.fork():
+            signal.alarm(60)
+            torch.ones(1_000_000).exp()
+            os._exit(0)
+        print(os.wait()[1])
     """
     environment = os.environ | {"OMP_NUM_THREADS": "2"}
     found = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
-    assert found.split() == ["0", "1", "False"]
+    assert found.split() == ["1", "False", "0"]
