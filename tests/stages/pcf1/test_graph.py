@@ -200,3 +200,9 @@ def test_the_report_gets_its_exhibits_and_counters(run):
 def test_amendment_and_replay_are_forbidden(run):
     assert run.command("cas-run", "replay", "draft_merge").returncode == 3
     assert not run.plan.amendable
+
+
+def test_the_audit_passes(run):
+    audited = run.command("cas-run", "audit")
+    assert audited.returncode == 0, audited.stdout + audited.stderr
+    assert "assessor pcf1" in audited.stdout
