@@ -26,6 +26,7 @@ class _Group(NamedTuple):
 class CpuExecutor(Executor):
     capacity = Capacity(rows=512, slots=64, span=PAGE)
     granule = 4
+    ahead = 0
 
     def __init__(self, model: Any) -> None:
         self.products = Products(tile=32)

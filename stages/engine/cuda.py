@@ -5,7 +5,7 @@
 import functools
 import inspect
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from types import FunctionType
@@ -16,18 +16,19 @@ import triton
 from torch import Tensor, nn
 
 from stages.engine import kernels
-from stages.engine.executor import Attend, Batch, Executor, Layer
+from stages.engine.executor import Attend, Batch, Executor, Launch, Layer
 from stages.engine.products import Products
 from stages.engine.schedule import PAGE, Capacity, Step
 
 _ROWS = 2048
 _SLOTS = 512
-_LANES = 64  # query rows in one attention program
-_ATTENTION = {"num_warps": 4, "num_stages": 3}
+# Query heads in one attention program. More would speed up prompts and slow down every later token.
+_LANES = 16
 
 
 class CudaExecutor(Executor):
     granule = 64
+    ahead = 1
 
     def __init__(self, model: Any) -> None:
         self.products = Products(tile=256)
@@ -70,23 +71,33 @@ class CudaExecutor(Executor):
                 *(queries, keys, values, self.table, self.table.shape[1]),
                 *(batch.starts, batch.counts, batch.slots, batch.positions, scale),
                 *(heads, self.sharing, dim, PAGE, self.lanes),
-                **_ATTENTION,
+                num_warps=2,
             )
             return queries
 
         return attend
 
-    def logits(self, step: Step) -> Tensor:
+    def launch(self, step: Step) -> Launch:
         with torch.cuda.device(self.device), _whole_sums():
-            return super().logits(step)
+            return super().launch(step)
+
+    def fetch(self, tokens: Tensor) -> Callable[[], list[int]]:
+        copied, arrival = tokens.to("cpu", non_blocking=True), torch.cuda.Event()
+        arrival.record()
+
+        def wait() -> list[int]:
+            arrival.synchronize()
+            return copied.tolist()
+
+        return wait
 
     def run(self, packed: Tensor) -> Tensor:
-        rows = packed.shape[1]
+        rows, packed = packed.shape[1], packed.pin_memory()
         if rows not in self.inputs:
             # Probes and compilation cannot be captured, and many heights never come again.
-            self.inputs[rows] = packed.to(self.device)
+            self.inputs[rows] = packed.to(self.device, non_blocking=True)
             return super().run(self.inputs[rows])
-        self.inputs[rows].copy_(packed)
+        self.inputs[rows].copy_(packed, non_blocking=True)
         if rows not in self.graphs:
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.stream(self.stream):
@@ -152,11 +163,8 @@ def _mlp(gate: Layer, up: Layer, down: Layer, x: Tensor) -> Any:
 
 
 def _lora(layer: Any, x: Tensor) -> Any:
-    out, rows = layer.base_layer(x), 16  # `granule` is a multiple of it
+    out, (rows, width) = layer.base_layer(x), x.shape[-2:]
     for name in filter(layer.lora_A.__contains__, layer.active_adapters):
         down, up, scale = layer.lora_A[name].weight, layer.lora_B[name].weight, layer.scaling[name]
-        (rank, width), grid = down.shape, (x.shape[-2] // rows,)
-        kernels.lora[grid](
-            x.contiguous(), down, up, out, float(scale), width, len(up), rank, rows, 256
-        )
+        kernels.lora[(rows,)](x.contiguous(), down, up, out, scale, width, *up.shape, num_warps=8)
     return out

@@ -1,15 +1,15 @@
 """Checks the prompts, then alternates between the scheduler and the executor."""
 
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from schemas.errors import Invalid
 from stages.engine.cpu import CpuExecutor
-from stages.engine.executor import Executor
-from stages.engine.schedule import Request, Scheduler, Step
+from stages.engine.executor import Executor, Launch
+from stages.engine.schedule import Request, Scheduler
 from stages.engine.support import obstacle
 
 
@@ -39,11 +39,10 @@ def generate(
     if requests:
         executor = executor_for(model)
         scheduler = Scheduler(requests, stop, executor.capacity, executor.free_pages())
-        done = 0
-        for _, _, ended in steps(executor, scheduler):
-            done += ended
-            if progress and ended:
-                progress(done, len(requests))
+        reported = 0
+        for _ in steps(executor, scheduler):
+            if progress and (done := len(requests) - scheduler.unfinished) > reported:
+                progress(reported := done, len(requests))
     return [request.output for request in requests]
 
 
@@ -56,12 +55,17 @@ def executor_for(model: Any) -> Executor:
 
 
 @torch.inference_mode()
-def steps(executor: Executor, scheduler: Scheduler) -> Iterator[tuple[Step, Tensor, int]]:
-    """Run to the end, yielding each step, its logits and the number of requests that it ended."""
+def steps(executor: Executor, scheduler: Scheduler) -> Iterator[Launch]:
+    """Run every request to its end, yielding each step once it is recorded."""
     executor.allocate(scheduler)
-    while step := scheduler.plan():
-        logits = executor.logits(step)
-        yield step, logits, scheduler.record(step, logits.argmax(-1).tolist())
+    launched: deque[Launch] = deque()
+    while scheduler.unfinished:
+        if step := scheduler.plan():
+            launched.append(executor.launch(step))
+        if not step or len(launched) > executor.ahead:
+            oldest = launched.popleft()
+            scheduler.record(oldest.step, oldest.tokens())
+            yield oldest
 
 
 def _check(request: Request, name: str, config: Any) -> None:

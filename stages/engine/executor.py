@@ -31,6 +31,14 @@ class Batch(NamedTuple):
     picks: Tensor
 
 
+class Launch(NamedTuple):
+    """A step that the device may still be working on."""
+
+    step: Step
+    logits: Tensor  # [picks, vocabulary]
+    tokens: Callable[[], list[int]]  # waits for it
+
+
 class Executor(ABC):
     """Holds a twin of the model: the same classes and weights, with some operations replaced.
 
@@ -39,6 +47,7 @@ class Executor(ABC):
 
     capacity: Capacity
     granule: int  # numbers of rows are padded to multiples of this
+    ahead: int  # steps launched while an earlier one is still running
 
     def __init__(self, model: Any) -> None:
         AttentionInterface.register(ATTENTION, _attention)
@@ -76,25 +85,30 @@ class Executor(ABC):
         shape = (self.config.num_hidden_layers, 2, (scheduler.pages + 1) * PAGE, *self.cell)
         self.cache = torch.empty(shape, dtype=self.dtype, device=self.device)
         self.table = self.cache.new_zeros(scheduler.slots + 1, scheduler.width, dtype=torch.int64)
+        self.picked = self.table.new_zeros(scheduler.slots)
 
-    def logits(self, step: Step) -> Tensor:
-        """Run one step, and return [picks, vocabulary]."""
+    def launch(self, step: Step) -> Launch:
         packed = np.zeros((len(Batch._fields), self._padded(len(step.tokens))), np.int64)
         packed[Batch._fields.index("slots")] = self.spare_slot
         packed[Batch._fields.index("pages")] = self.spare_page
         for line, name in zip(packed, Batch._fields, strict=True):
             values = getattr(step, name)
             line[: len(values)] = values
-        picked = self.run(torch.from_numpy(packed))[: self._padded(len(step.picks))]
-        logits: Tensor = self.head(picked)
-        return logits[: len(step.picks)]
+        picks = len(step.picks)
+        logits = self.head(self.run(torch.from_numpy(packed))[: self._padded(picks)])[:picks]
+        self.picked[:picks] = tokens = logits.argmax(-1)
+        return Launch(step, logits, self.fetch(tokens))
+
+    def fetch(self, tokens: Tensor) -> Callable[[], list[int]]:
+        return tokens.tolist
 
     def run(self, packed: Tensor) -> Tensor:
         """A packed batch to the final hidden states [rows, hidden], those of the picks first."""
         batch = Batch(*packed)
         self.table[batch.slots, batch.positions // PAGE] = batch.pages
+        tokens = batch.tokens.where(batch.tokens >= 0, self.picked[(~batch.tokens).clamp(min=0)])
         hidden: Tensor = self.decoder(
-            input_ids=batch.tokens[None],
+            input_ids=tokens[None],
             position_ids=batch.positions[None],
             use_cache=False,
             paged=(self.cache, batch.pages * PAGE + batch.positions % PAGE, self.attention(batch)),

@@ -62,24 +62,23 @@ def lora(
     IN: tl.constexpr,
     OUT: tl.constexpr,
     RANK: tl.constexpr,
-    ROWS: tl.constexpr,
-    BLOCK: tl.constexpr,
 ):
-    """out += scale * x @ down.T @ up.T, in float32. One program per ROWS rows."""
-    rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
-    ranks = tl.arange(0, max(triton.next_power_of_2(RANK), 16))
-    narrow = tl.zeros((ROWS, ranks.shape[0]), tl.float32)
-    for first in range(0, IN, BLOCK):
-        at = first + tl.arange(0, BLOCK)
-        a = tl.load(x + rows * IN + at, at[None, :] < IN, 0.0)
-        b = tl.load(down + ranks * IN + at[:, None], (ranks < RANK) & (at[:, None] < IN), 0.0)
-        narrow = tl.dot(a.to(tl.float32), b.to(tl.float32), narrow, input_precision="tf32x3")
-    for first in tl.range(0, OUT, BLOCK, num_stages=3):
-        at = first + tl.arange(0, BLOCK)
-        b = tl.load(up + at * RANK + ranks[:, None], (ranks[:, None] < RANK) & (at < OUT), 0.0)
-        base = tl.load(out + rows * OUT + at, at[None, :] < OUT).to(tl.float32)
-        delta = tl.dot(narrow, b.to(tl.float32), input_precision="tf32x3")
-        tl.store(out + rows * OUT + at, base + scale * delta, at[None, :] < OUT)
+    """out += scale * x @ down.T @ up.T, in float32. One program per row."""
+    ranks = tl.arange(0, triton.next_power_of_2(RANK))[:, None]
+    columns = tl.arange(0, 8192 // triton.next_power_of_2(RANK))[None, :]
+    terms = tl.zeros((ranks.shape[0], columns.shape[1]), tl.float32)
+    for first in range(0, IN, columns.shape[1]):
+        at = first + columns
+        row = tl.load(x + tl.program_id(0) * IN + at, at < IN, 0.0)
+        weights = tl.load(down + ranks * IN + at, (ranks < RANK) & (at < IN), 0.0)
+        terms += row.to(tl.float32) * weights.to(tl.float32)
+    narrow = tl.sum(terms, 1, keep_dims=True) * scale
+    for first in range(0, OUT, columns.shape[1]):
+        at = first + columns
+        weights = tl.load(up + at * RANK + ranks, (ranks < RANK) & (at < OUT), 0.0)
+        mine = out + tl.program_id(0) * OUT + at
+        delta = tl.sum(narrow * weights.to(tl.float32), 0, keep_dims=True)
+        tl.store(mine, tl.load(mine, at < OUT).to(tl.float32) + delta, at < OUT)
 
 
 @triton.jit(do_not_specialize=["width"])

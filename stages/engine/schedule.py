@@ -49,7 +49,7 @@ class Request:
 class Step:
     """One pass of the model. A row is one token; a span is consecutive rows of one request."""
 
-    tokens: list[int] = field(default_factory=list)  # by row
+    tokens: list[int] = field(default_factory=list)  # by row; ~n is the last step's pick n
     positions: list[int] = field(default_factory=list)  # by row
     slots: list[int] = field(default_factory=list)  # by row
     pages: list[int] = field(default_factory=list)  # by row: the page that holds its position
@@ -64,6 +64,9 @@ class Scheduler:
 
     Pages are taken as tokens arrive. A request starts only if the pages suffice at every future
     step even when no request stops early, so none is ever evicted or computed twice.
+
+    A step may be planned before the last one is recorded, so that a GPU never waits for the host.
+    A request that turns out to have stopped then wastes one row.
     """
 
     def __init__(
@@ -79,8 +82,10 @@ class Scheduler:
         self.capacity = capacity
         # The longest go first, so that a shard does not end on a few stragglers.
         self.waiting = deque(sorted(requests, key=lambda r: (-r.limit, -len(r.prompt))))
-        self.running: dict[Request, NDArray[np.int64]] = {}  # with its booking from `began` on
-        self.began: dict[Request, int] = {}
+        # For each, the time of its first step and the pages promised to it from then on.
+        self.running: dict[Request, tuple[int, NDArray[np.int64]]] = {}
+        self.reading: Request | None = None  # the one whose prompt is only partly in the cache
+        self.last = Step()
         self.clock = 0
 
         needs = sorted((pages_for(request.longest) for request in requests), reverse=True)
@@ -93,31 +98,31 @@ class Scheduler:
         self.booked = np.zeros(max(map(self._lifetime, requests), default=0), np.int64)
 
     def plan(self) -> Step | None:
-        """The next step, or None when every request has ended. Follow it with `record`."""
+        """The next step, or None if nothing can run until the last one is recorded, or ever."""
         step = Step()
-        unread = None
-        for request in self.running:
-            if request.output:
-                self._feed(step, request, request.output[-1:])
-            else:
-                unread = request
-        span = self.capacity.span
-        while len(step.tokens) + span <= self.capacity.rows and (unread := unread or self._admit()):
-            self._feed(step, unread, unread.prompt[unread.cached : unread.cached + span])
-            if unread.cached == len(unread.prompt):
-                unread = None
-        return step if step.tokens else None
-
-    def record(self, step: Step, tokens: Sequence[int]) -> int:
-        """Take the token of each pick, and return how many requests that ended."""
-        before = len(self.running)
-        for request, token in zip(step.requests, tokens, strict=True):
-            request.output.append(token)
-            if self.ended(request):
-                self._release(request)
+        for pick, request in enumerate(self.last.requests):
+            if request in self.running and request.cached < request.longest:
+                self._feed(step, request, [~pick])
+        rows, _, span = self.capacity
+        while len(step.tokens) + span <= rows and (reading := self.reading or self._admit()):
+            self._feed(step, reading, reading.prompt[reading.cached : reading.cached + span])
+            self.reading = reading if reading.cached < len(reading.prompt) else None
+        self.last = step
         self.clock += 1
         self.booked = np.append(self.booked[1:], 0)
-        return before - len(self.running)
+        return step if step.tokens else None
+
+    def record(self, step: Step, tokens: Sequence[int]) -> None:
+        """Take the token of each pick."""
+        for request, token in zip(step.requests, tokens, strict=True):
+            if request in self.running:
+                request.output.append(token)
+                if self.ended(request):
+                    self._release(request)
+
+    @property
+    def unfinished(self) -> int:
+        return len(self.waiting) + len(self.running)
 
     def ended(self, request: Request) -> bool:
         return request.output[-1] in self.stop or len(request.output) == request.limit
@@ -138,9 +143,9 @@ class Scheduler:
             step.requests.append(request)
 
     def _lifetime(self, request: Request) -> int:
-        """The most steps that a request can run: its prompt gets the rows that others leave."""
+        """The most steps for which it holds pages: its prompt gets the rows that others leave."""
         rows, slots, span = self.capacity
-        return -(-len(request.prompt) // ((rows - slots) // span * span)) + request.limit
+        return -(-len(request.prompt) // ((rows - slots) // span * span)) + request.limit + 1
 
     def _admit(self) -> Request | None:
         if not (self.waiting and self.free_slots):
@@ -153,12 +158,12 @@ class Scheduler:
             return None
         booked += booking
         request.slot = self.free_slots.pop()
-        self.running[request] = booking
-        self.began[request] = self.clock
+        self.running[request] = self.clock, booking
         return self.waiting.popleft()
 
     def _release(self, request: Request) -> None:
-        unused = self.running.pop(request)[self.clock - self.began.pop(request) :]
+        began, booking = self.running.pop(request)
+        unused = booking[self.clock - began :]
         self.booked[: len(unused)] -= unused
         self.free_slots.append(request.slot)
         self.free_pages += request.pages

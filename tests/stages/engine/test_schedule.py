@@ -1,34 +1,51 @@
+from collections import defaultdict
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from schemas.errors import Invalid
+from stages.engine.decode import steps
+from stages.engine.executor import Launch
 from stages.engine.schedule import PAGE, Capacity, Request, Scheduler, pages_for
 
-STOP = -1
+STOP = 10**6
 
 
-def play(scheduler, stops_at=None):
-    """Run against a cache of plain tuples, checking that each request sees only its own past."""
-    cache, table, steps = {}, {}, []
-    while step := scheduler.plan():
-        steps.append(step)
-        assert len(step.tokens) <= scheduler.capacity.rows
-        for token, position, slot, page in zip(
-            step.tokens, step.positions, step.slots, step.pages, strict=True
-        ):
-            assert 0 <= page < scheduler.pages and 0 <= slot < scheduler.slots
-            table[slot, position // PAGE] = page
-            cache[page, position % PAGE] = token
-        tokens = []
+class Checker:
+    """An executor with a cache of plain numbers, where a request must find its own past."""
+
+    def __init__(self, ahead, stops_at):
+        self.ahead, self.stops_at = ahead, stops_at
+        self.cache, self.table, self.outputs = {}, {}, defaultdict(list)
+        self.picked, self.steps = [], []
+
+    def allocate(self, scheduler):
+        self.scheduler = scheduler
+
+    def launch(self, step):
+        self.steps.append(step)
+        assert len(step.tokens) <= self.scheduler.capacity.rows
+        rows = zip(step.tokens, step.positions, step.slots, step.pages, strict=True)
+        for token, position, slot, page in rows:
+            assert 0 <= page < self.scheduler.pages and 0 <= slot < self.scheduler.slots
+            self.table[slot, position // PAGE] = page
+            self.cache[page, position % PAGE] = token if token >= 0 else self.picked[~token]
         for row, request in zip(step.picks, step.requests, strict=True):
-            past = range(step.positions[row] + 1)
-            seen = [cache[table[step.slots[row], p // PAGE], p % PAGE] for p in past]
-            assert seen == [*request.prompt, *request.output]
-            stops = stops_at and stops_at[request] == len(request.output)
-            tokens.append(STOP if stops else hash((request.prompt[0], len(seen))) % 1000)
-        scheduler.record(step, tokens)
-    return steps
+            past, output = range(step.positions[row] + 1), self.outputs[request]
+            seen = [self.cache[self.table[step.slots[row], p // PAGE], p % PAGE] for p in past]
+            assert seen == [*request.prompt, *output]
+            stops = self.stops_at.get(request) == len(output)
+            output.append(STOP if stops else request.prompt[0] + len(seen))
+        self.picked = [self.outputs[request][-1] for request in step.requests]
+        return Launch(step, None, self.picked.copy)
+
+
+def play(scheduler, ahead=0, stops_at=None):
+    checker = Checker(ahead, stops_at or {})
+    for _ in steps(checker, scheduler):
+        pass
+    return checker
 
 
 def requests(*shapes):
@@ -46,28 +63,31 @@ def requests(*shapes):
     span=st.sampled_from([5, 16, 64]),
     extra_rows=st.integers(0, 100),
     extra_pages=st.integers(0, 20),
+    ahead=st.integers(0, 1),
 )
 def test_every_request_ends_with_its_own_cache_and_neighbour_free_spans(
-    work, slots, span, extra_rows, extra_pages
+    work, slots, span, extra_rows, extra_pages, ahead
 ):
     todo = requests(*((length, limit) for length, limit, _ in work))
     stops_at = {request: stop for request, (_, _, stop) in zip(todo, work, strict=True)}
     pages = max((pages_for(request.longest) for request in todo), default=0) + extra_pages
     scheduler = Scheduler(todo, {STOP}, Capacity(slots + span + extra_rows, slots, span), pages)
-    steps = play(scheduler, stops_at)
+    checker = play(scheduler, ahead, stops_at)
 
     for request in todo:
-        assert len(request.output) == min(request.limit, stops_at[request] + 1)
+        length = min(request.limit, stops_at[request] + 1)
+        assert request.output == checker.outputs[request][:length]
+        assert len(checker.outputs[request]) == min(request.limit, length + ahead)
     spans = [
         (step.positions[start], count)
-        for step in steps
+        for step in checker.steps
         for start, count in zip(step.starts, step.counts, strict=True)
     ]
     expected = []
     for request in todo:
         length = len(request.prompt)
         expected += [(at, min(span, length - at)) for at in range(0, length, span)]
-        expected += [(length + n, 1) for n in range(len(request.output) - 1)]
+        expected += [(length + n, 1) for n in range(len(checker.outputs[request]) - 1)]
     assert sorted(spans) == sorted(expected)
     assert sorted(scheduler.free_pages) == list(range(scheduler.pages))
     assert not scheduler.booked.any()
@@ -75,12 +95,12 @@ def test_every_request_ends_with_its_own_cache_and_neighbour_free_spans(
 
 def test_a_freed_slot_is_filled_at_the_next_step():
     todo = requests((4, 30), (4, 10), (4, 10), (4, 10))
-    assert len(play(Scheduler(todo, (), Capacity(64, 2, 16), 100))) == 30
+    assert len(play(Scheduler(todo, (), Capacity(64, 2, 16), 100)).steps) == 30
 
 
 def test_short_requests_borrow_the_pages_that_a_long_one_needs_only_later():
     todo = requests((1, 4 * PAGE), (PAGE, 20), (1, 20))
-    first, *_ = play(Scheduler(todo, (), Capacity(256, 8, 16), 4))
+    first, *_ = play(Scheduler(todo, (), Capacity(256, 8, 16), 4)).steps
     assert first.requests == todo
 
 
