@@ -6,11 +6,13 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import TypeVar
 
+import msgspec
+
 from cas import Store
 from cas.ledger import RECORD_NAME
 from runner.audit.contents import Contents
 from schemas.canonical import decode, digest_of
-from schemas.errors import Damaged
+from schemas.errors import Damaged, Error
 from schemas.jobs import Account, Claim, Closing, Outcome, Receipt
 from schemas.plan import Binding, Plan, Stage
 from schemas.seals import Opening, Seal
@@ -50,7 +52,14 @@ class Dossier:
 
     def __init__(self, store: Store, digest: str) -> None:
         self.store, self.contents = store, Contents(store)
-        self.closing = self.contents.load(digest, Closing, f"the closing {digest[:12]}")
+        stored = self.contents.read(digest)
+        try:
+            self.closing = msgspec.json.decode(stored, type=Closing)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise Error(
+                f"object {digest[:12]} is no closing record that this release can read; give the "
+                "digest that was printed with the verdict, or see `cas-run history`"
+            ) from None
         self.name = self.closing.experiment
         self.prefix = f"experiments/{self.name}"
         if not RECORD_NAME.fullmatch(self.prefix):
@@ -192,7 +201,7 @@ class Dossier:
 
 
 def moment(time: str) -> datetime:
-    """A stored time. One that cannot be read counts as the earliest, so it excuses nothing."""
+    """A stored time. One that cannot be read counts as the earliest."""
     try:
         return datetime.fromisoformat(time).astimezone(UTC)
     except (ValueError, OverflowError):

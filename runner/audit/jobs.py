@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from runner.audit.dossier import Attempt, Dossier, clearly_before, moment
 from schemas.canonical import digest_of
 from schemas.errors import Damaged
-from schemas.jobs import Evidence, Outcome, Read, Receipt
+from schemas.jobs import Account, Evidence, Outcome, Read, Receipt
 from schemas.plan import Input, Stage
 
 
@@ -110,18 +110,25 @@ def _evidence(dossier: Dossier, attempt: Attempt, edge: Input, digest: str) -> I
         return
     stages = [dossier.stages[name] for name in edge.receipts]
     named = [each for s in stages for shard in s.jobs for each in dossier.jobs[s.name, shard]]
-    accounts = {a.digest: a.account or (a.receipt and a.receipt.account) for a in named}
+    by_receipt = {each.digest: each for each in named}
     plans = dossier.closing.plans
     agreement = {
         "plans": (told.mode, told.plans) == ("frozen", plans[: plans.index(attempt.plan) + 1]),
         "receipts": told.receipts == {each.digest: each.receipt for each in named},
-        "accounts": all(accounts.get(key) == account for key, account in told.accounts.items()),
+        "accounts": all(_fits(by_receipt.get(key), each) for key, each in told.accounts.items()),
         "environments": told.environments == {s.name: digest_of(s.environment) for s in stages},
         "seals": set(told.seals.items()) <= {(s.label, s.digest) for s in dossier.seals.values()},
         "openings": set(told.openings) <= set(dossier.openings.values()),
     }
     for what in (what for what, agrees in agreement.items() if not agrees):
         yield f"was given other {what} than are on record"
+
+
+def _fits(attempt: Attempt | None, told: Account) -> bool:
+    """An allocation that several jobs share still runs when one of them is told of it."""
+    if attempt is None or told.job != attempt.claim.slurm:
+        return False
+    return told.state == "RUNNING" or attempt.account in (None, told)
 
 
 def _receipt(dossier: Dossier, stage: Stage, attempt: Attempt, receipt: Receipt) -> Iterator[str]:
@@ -132,8 +139,7 @@ def _receipt(dossier: Dossier, stage: Stage, attempt: Attempt, receipt: Receipt)
         yield "has an outcome that contradicts its receipt"
     if attempt.account and (
         dossier.records[f"{attempt.name}.account"].digest != attempt.digest
-        or not claim.slurm
-        or attempt.account.job.id != claim.slurm.id
+        or attempt.account.job != claim.slurm
     ):
         yield "has the scheduler's account of another job"
     if (

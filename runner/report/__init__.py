@@ -115,6 +115,5 @@ def _is_result(exhibit: Exhibit) -> bool:
 
 
 def _figures(offered: Sequence[tuple[Exhibit, str]]) -> Content:
-    charts_first = sorted(offered, key=lambda each: isinstance(each[0], Table))
-    shown, more = first(charts_first, _MOST_EXHIBITS, "tables and charts")
+    shown, more = first(offered, _MOST_EXHIBITS, "tables and charts")
     return (tag("div.figures", charts.figures(shown)), more) if shown else None

@@ -41,8 +41,9 @@ class _Axis:
 
 
 def figures(offered: Sequence[tuple[Exhibit, str]]) -> Iterator[Html]:
-    """Each exhibit comes with the name of its job. Two small ones share a row."""
-    for small, run in groupby(offered, key=lambda each: _is_small(each[0])):
+    """Each exhibit comes with the name of its job. Charts come first; small ones share rows."""
+    ordered = sorted(offered, key=lambda each: (isinstance(each[0], Table), not _is_small(each[0])))
+    for small, run in groupby(ordered, key=lambda each: _is_small(each[0])):
         found = list(run)
         paired = len(found) // 2 * 2 if small else 0
         yield from (figure(*each, wide=index >= paired) for index, each in enumerate(found))
@@ -60,7 +61,8 @@ def figure(exhibit: Exhibit, source: str, *, wide: bool = False) -> Html:
 
 def _is_small(exhibit: Exhibit) -> bool:
     if isinstance(exhibit, Table):
-        return len(exhibit.columns) <= 6
+        lines = (" ".join(map(str, row)) for row in (exhibit.columns, *exhibit.rows))
+        return len(exhibit.rows) <= 12 and len(exhibit.columns) <= 6 and max(map(len, lines)) < 100
     return isinstance(exhibit, Curve) or len(exhibit.bars) <= 12
 
 
@@ -68,7 +70,7 @@ def _table(exhibit: Table) -> Content:
     rows, more_rows = first(exhibit.rows, _MOST_ROWS, "rows")
     columns, more_columns = first(exhibit.columns, _MOST_COLUMNS, "columns")
     cells = (
-        [tag("td", c) if isinstance(c, str) else tag("td.number", number(c)) for c in row]
+        [tag("td.words", c) if isinstance(c, str) else tag("td.number", number(c)) for c in row]
         for row in (row[:_MOST_COLUMNS] for row in rows)
     )
     numbers = [i for row in rows[:1] for i, cell in enumerate(row) if not isinstance(cell, str)]

@@ -189,19 +189,21 @@ class Forger:
         self.put(f"{target}.outcome", outcome | {"digest": self.store.put_bytes(encode(receipt))})
 
     def substitute(self, old, new):
-        todo = [(old, new)]
-        while todo:
-            old, new = todo.pop(0)
-            named = set()
-            for name in self.store.ledger.names(self.full("")):
-                record = json.loads(json.dumps(self.get(name)).replace(old, new))
-                self.put(name, record)
-                named.update([record["digest"], *record["holds"]])
-            for digest in named:
-                data = self.store.objects.read(digest)
-                if old.encode() in data:
-                    changed = json.loads(data.replace(old.encode(), new.encode()))
-                    todo.append((digest, self.store.put_bytes(encode(changed))))
+        if old == new:
+            return
+        names = self.store.ledger.names(self.full(""))
+        for name in names:
+            if old in (record := json.dumps(self.get(name))):
+                self.put(name, json.loads(record.replace(old, new)))
+        while naming := self._object_naming(old, names):
+            changed = json.loads(self.store.objects.read(naming).decode().replace(old, new))
+            self.substitute(naming, self.store.put_bytes(encode(changed)))
+
+    def _object_naming(self, digest, names):
+        named = {each for r in self.store.ledger.read(names)[0] for each in (r.digest, *r.holds)}
+        return next(
+            (d for d in sorted(named) if digest.encode() in self.store.objects.read(d)), None
+        )
 
     def seal(self, label):
         found = [s for s in self.store.seals.all() if s.experiment == self.experiment]

@@ -60,6 +60,7 @@ def test_only_a_whole_digest_anchors_the_audit(finished):
         found = json.loads(finished.project.run("audit", given, "--json").stdout)
         assert (found["closing"], found["anchored"]) == (finished.passed, anchored)
     assert "audit FAILED" in finished.project.run("audit", "0" * 64, code=1).text
+    assert "is no closing record" in finished.project.run("audit", finished.model, code=1).text
 
 
 def test_an_experiment_that_has_not_closed_gets_no_pass(finished, forger):

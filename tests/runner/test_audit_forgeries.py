@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from runner import history, report
 from schemas.canonical import encode
 from schemas.errors import Error
 from schemas.seals import Opening
@@ -36,7 +37,7 @@ def look_of(f, stage):
     return next((name, o) for name, o in f.store.seals.openings() if o.claim == claim)
 
 
-def forget_evidence(f, change):
+def edit_evidence(f, change):
     f.rewrite_object(f.get(f"{GATE}.claim")["detail"]["inputs"][-1]["digest"], change)
 
 
@@ -260,12 +261,12 @@ def a_shard_left_out(f):
 @exposed_by("was given other receipts")
 def a_failure_kept_from_custody(f):
     failed = f.get("jobs/count.1.1.outcome")["digest"]
-    forget_evidence(f, lambda evidence: evidence["receipts"].pop(failed))
+    edit_evidence(f, lambda evidence: evidence["receipts"].pop(failed))
 
 
 @exposed_by("was given other openings")
 def an_opening_that_a_stage_saw_dropped(f):
-    forget_evidence(f, lambda e: e["openings"].append(e["openings"][0] | {"kind": "broken"}))
+    edit_evidence(f, lambda e: e["openings"].append(e["openings"][0] | {"kind": "broken"}))
 
 
 @exposed_by("not the one that the plan expects")
@@ -280,12 +281,37 @@ def an_unconfined_job(f):
     f.rewrite(f"{COUNT}.outcome", lambda receipt: receipt.update(confined=False))
 
 
+def run_under_slurm(f, stored, told):
+    """As if the first shard had been Slurm's job 7, with these changes to its two accounts."""
+    job = {"cluster": "c", "id": "7", "restarts": 0}
+    account = {"job": job, "state": "COMPLETED", "exit_code": "0:0", "nodes": "n"}
+    account |= {"elapsed_seconds": 90, "gpu_seconds": 180}
+    f.claim(COUNT, slurm=job)
+    outcome = f.get(f"{COUNT}.outcome")
+    f.put(f"{COUNT}.account", outcome | {"holds": [], "detail": account | stored})
+
+    def tell(evidence):
+        evidence["receipts"][outcome["digest"]] = f.load(f"{COUNT}.outcome")
+        evidence["accounts"][outcome["digest"]] = account | told
+
+    edit_evidence(f, tell)
+
+
 @exposed_by("account of another job")
 def a_borrowed_account(f):
-    account = {"job": {"cluster": "c", "id": "7"}, "state": "COMPLETED", "exit_code": "0:0"}
-    account |= {"elapsed_seconds": 1, "gpu_seconds": 0, "nodes": "n"}
-    f.claim(IDLE, slurm={"cluster": "c", "id": "8", "restarts": 0})
-    f.put(f"{IDLE}.account", f.get(f"{IDLE}.outcome") | {"detail": account})
+    run_under_slurm(f, {"job": {"cluster": "c", "id": "8"}}, {})
+
+
+@exposed_by("was given other accounts")
+def a_time_out_kept_from_custody(f):
+    run_under_slurm(f, {"state": "TIMEOUT"}, {})
+
+
+def test_an_account_may_grow_after_custody_saw_it_running(forger):
+    run_under_slurm(forger, {}, {"state": "RUNNING", "elapsed_seconds": 5})
+    forger.close(gate=forger.get(f"{GATE}.outcome")["digest"])
+    assert forger.audit().faults == []
+    assert "GPU time charged</dt><dd>3m00s" in report.page(history.load(forger.store, "first"))
 
 
 @exposed_by("false size or BLAKE3")
@@ -296,7 +322,7 @@ def a_tree_that_lets_other_weights_through(f):
 
 @exposed_by("holdout of attempt split.0.1 was not sealed")
 def a_seal_dropped(f):
-    forget_evidence(f, lambda evidence: evidence["seals"].clear())
+    edit_evidence(f, lambda evidence: evidence["seals"].clear())
     f.remove(f.seal("split/holdout"))
 
 
