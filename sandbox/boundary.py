@@ -10,6 +10,7 @@ from sandbox.bubblewrap import SandboxError
 # when it ends, because it is the first process of their enclosing PID namespace.
 KEEPER = (
     "--unshare-pid --as-pid-1",
+    "--unshare-net",
     "--cap-add ALL",
     "--dev-bind / /",
     "--chdir /",
@@ -20,22 +21,20 @@ KEEPER_OF_A_USER = "--unshare-user --uid 0 --gid 0"
 # process of the same user, such as a daemon that runs as nobody, could tamper with them.
 UNPRIVILEGED_ID = 65533
 
-# Sources are paths in the keeper's stage. The host's files are not mounted there at all.
+# /runtime is in the keeper's stage, where none of the host's files are mounted. It already holds
+# the devices and an empty /tmp: each further bind would cost every program time.
 PROGRAM = (
     "--unshare-user --uid 1000 --gid 1000",
     "--unshare-pid --as-pid-1",
-    "--unshare-net",
     "--unshare-ipc",
     "--unshare-uts --hostname sandbox",
     "--unshare-cgroup-try",
     "--cap-drop ALL",
     "--new-session",
     "--die-with-parent",
-    "--ro-bind /runtime /",
+    "--dev-bind /runtime /",
+    "--remount-ro /",
     "--proc /proc",
-    "--dev /dev",
-    "--remount-ro /dev",
-    "--bind /scratch /tmp",
     "--chdir /tmp",
 )
 

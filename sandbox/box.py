@@ -4,12 +4,12 @@ import os
 import socket
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import Path
+from inspect import getsource
 from typing import Self, cast
 
 from msgspec.structs import asdict, replace
 
-from sandbox import boundary, escape, harness
+from sandbox import boundary, escape, harness, keeper, runtime, supervisor
 from sandbox.bubblewrap import SandboxError
 from sandbox.client import Client
 from sandbox.values import Result, Status
@@ -73,7 +73,7 @@ def probe(limits: Limits = _DEFAULT) -> str:
 
 
 def _probe(client: Client, limits: Limits) -> str:
-    program = Path(escape.__file__).read_text()
+    program = getsource(escape)
     held = _survey(client, program, limits)
     for name, (overrun, limit, status) in _OVERRUNS.items():
         result = client.run("import time", (), overrun, replace(_SMALL, **limit))
@@ -86,9 +86,7 @@ def _probe(client: Client, limits: Limits) -> str:
     return digest_of(
         {
             "probe": [program, _SMALL, _OVERRUNS],
-            "harness": Path(harness.__file__).read_text(),
-            "boundary": [boundary.PROGRAM, boundary.ENVIRONMENT],
-            "filter": [boundary.REFUSED, boundary.FIRST_UNKNOWN],
+            "boundary": list(map(getsource, (boundary, harness, keeper, runtime, supervisor))),
             "limits": {name: str(float(value)) for name, value in asdict(limits).items()},
             "results": held,
         }

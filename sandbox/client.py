@@ -37,7 +37,6 @@ class Client:
 
     def __init__(self) -> None:
         settings = {
-            "bwrap": str(bwrap_path()),
             "harness": harness.__file__,
             "options": " ".join(boundary.PROGRAM).split(),
             "environment": boundary.ENVIRONMENT,
@@ -62,7 +61,9 @@ class Client:
                 raise cannot_start(str(error)) from None
         ready = b""
         try:
-            with suppress(OSError):
+            with suppress(OSError, ValueError):
+                # The keeper's parent is the real binary, even where `bwrap` is a wrapper script.
+                settings["bwrap"] = os.readlink(f"/proc/{int(self._control.recv(16))}/exe")
                 self._control.sendall(marshal.dumps(settings))
                 ready = self._control.recv(1)
         finally:

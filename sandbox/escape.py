@@ -11,9 +11,8 @@ import os
 from collections.abc import Callable
 
 _ROOT = {"python", "harness.pyc", "lib", "lib64", "proc", "dev", "tmp"}
-_DEVICES = {"null", "zero", "full", "random", "urandom", "tty", "pts"}
-_MOUNTS = {"/", "/proc", "/dev", "/tmp", *(f"/dev/{name}" for name in _DEVICES)}
-_DEVICE_LINKS = {"stdin", "stdout", "stderr", "fd", "core", "ptmx", "shm"}
+_DEVICES = {"null", "zero", "urandom"}
+_MOUNTS = {"/", "/proc", "/tmp", *(f"/dev/{name}" for name in _DEVICES)}
 _VARIABLES = {"HOME", "LC_ALL", "LD_LIBRARY_PATH", "MALLOC_ARENA_MAX", "PWD", "TZ"}
 _VARIABLES |= {"PYTHONHASHSEED", "PYTHONHOME", "PYTHONUTF8"}
 _CLONE_NEWUSER, _CLONE3 = 0x10000000, 435
@@ -33,9 +32,8 @@ def survey(host: dict[str, str], port: int, limits: dict[str, int]) -> dict[str,
         "no installed packages": not any(
             name.endswith("-packages") for name in os.listdir(os.path.dirname(os.__file__))
         ),
-        "read-only runtime": _read_only("/"),
-        "read-only /dev": _read_only("/dev"),
-        "private /dev": set(os.listdir("/dev")) <= _DEVICES | _DEVICE_LINKS,
+        "read-only runtime": bool(os.statvfs("/").f_flag & os.ST_RDONLY),
+        "private /dev": set(os.listdir("/dev")) <= _DEVICES,
         "private /proc": [name for name in os.listdir("/proc") if name.isdigit()] == ["1"],
         "no parent process": os.getppid() == 0,
         "empty /tmp": not os.listdir("/tmp"),
@@ -73,10 +71,6 @@ def _fails(attempt: Callable[[], object]) -> bool:
 def _read(path: str) -> str:
     with open(path) as file:
         return file.read()
-
-
-def _read_only(path: str) -> bool:
-    return bool(os.statvfs(path).f_flag & os.ST_RDONLY)
 
 
 def _connect(port: int) -> None:

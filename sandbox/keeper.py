@@ -15,16 +15,17 @@ from contextlib import suppress
 from typing import Any
 
 from sandbox.runtime import stage_bubblewrap, stage_python
-from sandbox.supervisor import supervise
+from sandbox.supervisor import stat_fields, supervise
 
 _STAGE = "/sys"  # any folder would do that always exists and holds nothing to be copied
 _STACK = 8 << 20
-_CLONE_NEWNS = 0x20000
-_MS_NOSUID_NODEV, _MS_BIND_REC, _MNT_DETACH = 0x6, 0x5000, 0x2
+_CLONE_NEWNS, _CLONE_NEWNET = 0x20000, 0x40000000
+_MS_NOSUID_NODEV, _MS_BIND, _MNT_DETACH = 0x6, 0x1000, 0x2
 
 
 def main() -> None:
     control = socket.socket(fileno=os.dup(0))
+    control.sendall(stat_fields("/proc/self")[1])  # our parent, as the host numbers it
     with control.makefile("rb", buffering=0) as stream:
         settings = marshal.load(stream)
     _enter_stage(settings["bwrap"], settings["harness"])
@@ -47,14 +48,14 @@ def _enter_stage(bwrap: str, harness: str) -> None:
     os.umask(0o022)
     _libc("mount", "tmpfs", _STAGE, "tmpfs", _MS_NOSUID_NODEV, "mode=755")
     os.chdir(_STAGE)
-    for folder in ("runtime", "scratch", "tmp", "proc", "dev"):
-        os.mkdir(folder)
-    for folder in ("tmp", "proc", "dev"):
-        os.mkdir(f"runtime/{folder}")
+    for folder in ("tmp", "proc", "runtime/tmp", "runtime/proc", "runtime/dev"):
+        os.makedirs(folder)
     stage_bubblewrap(bwrap, _STAGE)
     stage_python(f"{_STAGE}/runtime", harness)
     _libc("mount", "proc", "proc", "proc", _MS_NOSUID_NODEV, None)
-    _libc("mount", "/dev", "dev", None, _MS_BIND_REC, None)
+    for device in ("/dev/null", "/dev/zero", "/dev/urandom"):
+        os.mknod(f"runtime{device}")
+        _libc("mount", device, f"runtime{device}", None, _MS_BIND, None)
     # Dropping the host's mounts also saves time: Bubblewrap reads the whole table for each bind.
     _libc("pivot_root", ".", ".")
     _libc("umount2", ".", _MNT_DETACH)
@@ -73,17 +74,19 @@ def _lend_identity(user: int) -> None:
 def _work(connection: socket.socket, settings: dict[str, Any]) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     connection.set_inheritable(False)
-    _libc("unshare", _CLONE_NEWNS)
+    # A network namespace is dear, so a worker's programs take turns in one. It has no interface
+    # up, and they can neither open a socket in it nor change it.
+    _libc("unshare", _CLONE_NEWNS | _CLONE_NEWNET)
     with connection.makefile("rb") as requests, suppress(EOFError):
         while True:
             request, limits = marshal.load(requests)
             size = f"mode=1777,size={limits['disk_bytes']},nr_inodes={limits['files'] + 1}"
-            _libc("mount", "tmpfs", "/scratch", "tmpfs", _MS_NOSUID_NODEV, size)
+            _libc("mount", "tmpfs", "/runtime/tmp", "tmpfs", _MS_NOSUID_NODEV, size)
             try:
                 ending = supervise(settings, request, limits)
             except OSError as error:
                 ending = "unable", str(error).encode(), 0
-            _libc("umount2", "/scratch", _MNT_DETACH)
+            _libc("umount2", "/runtime/tmp", _MNT_DETACH)
             connection.sendall(marshal.dumps(ending))
 
 

@@ -133,8 +133,8 @@ def _watch(pid: int, pipes: dict[int, FileIO], limits: dict[str, Any]) -> tuple[
 def _look(pid: int) -> tuple[float, bool]:
     """The CPU seconds used, and whether it sleeps. A starved program is runnable instead."""
     try:
-        user, system = _stat(f"/proc/{pid}")[11:13]
-        states = {_stat(thread.path)[0] for thread in os.scandir(f"/proc/{pid}/task")}
+        user, system = stat_fields(f"/proc/{pid}")[11:13]
+        states = {stat_fields(thread.path)[0] for thread in os.scandir(f"/proc/{pid}/task")}
     except (FileNotFoundError, ProcessLookupError):
         return 0, False
     return (int(user) + int(system)) / os.sysconf(
@@ -142,6 +142,7 @@ def _look(pid: int) -> tuple[float, bool]:
     ), b"S" in states and b"R" not in states
 
 
-def _stat(folder: str) -> list[bytes]:
+def stat_fields(folder: str) -> list[bytes]:
+    """A process's or thread's `stat` file, from its state onward."""
     with open(f"{folder}/stat", "rb") as file:
         return file.read().rpartition(b")")[2].split()  # the program chooses what comes before

@@ -13,7 +13,7 @@ from tests.conftest import need
 from tests.sandbox.support import PROBE, PROJECT, output, python
 
 # Those that the package uses, each of which is in the manual of 0.4.0.
-OPTIONS_OF_0_4_0 = """as-pid-1 bind cap-add cap-drop chdir dev dev-bind die-with-parent gid hostname
+OPTIONS_OF_0_4_0 = """as-pid-1 bind cap-add cap-drop chdir dev-bind die-with-parent gid hostname
 json-status-fd new-session proc remount-ro ro-bind seccomp tmpfs uid unshare-cgroup-try unshare-ipc
 unshare-net unshare-pid unshare-user unshare-uts version"""
 NESTED = f"""
@@ -67,6 +67,13 @@ def test_a_real_bubblewrap_0_4_gives_the_same_digest(box, command):
     assert output([old, "--version"]).startswith("bubblewrap 0.4.")
     environment = {**os.environ, "PATH": os.path.dirname(old)}
     assert output(command(NESTED), env=environment) == box.probe_digest
+
+
+def test_bwrap_may_be_a_wrapper_script(box, tmp_path, monkeypatch):
+    (tmp_path / "bwrap").write_text(f'#!/bin/sh\n{bwrap_path()} "$@"\n')
+    (tmp_path / "bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert probe() == box.probe_digest
 
 
 def test_a_missing_bubblewrap_says_what_to_install(monkeypatch):

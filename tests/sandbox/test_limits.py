@@ -41,7 +41,7 @@ FLOODS = {
     "one file": ("open('a', 'wb').write(bytes(8 << 20))", "error", "OSError"),
     "disk": ("for n in range(40): open(str(n), 'wb').write(bytes(1 << 18))", "error", "No space"),
     "inodes": ("for n in range(500): os.mkdir(str(n))", "error", "No space"),
-    "/dev/shm": ("open('/dev/shm/a', 'w')", "error", "Read-only"),
+    "/dev": ("open('/dev/a', 'w')", "error", "Read-only"),
     "descriptors": ("[os.pipe() for _ in range(200)]", "error", "Too many open files"),
     "stdout": ("for _ in range(10**5): print('x' * 999)", "output", "printed"),
     "stderr": ("for _ in range(10**5): os.write(2, bytes(999))", "output", "printed"),

@@ -31,7 +31,7 @@ def staged(statement):
     return [("keeper", '_libc("pivot_root"', f'{statement}; _libc("pivot_root"')]
 
 
-MOUNT_PROJECT = "_libc('mount', os.path.dirname(harness), 'runtime/home', None, _MS_BIND_REC, None)"
+MOUNT_PROJECT = "_libc('mount', os.path.dirname(harness), 'runtime/home', None, _MS_BIND, None)"
 SHORT_SPIN = ("box", "process_time() < 1:", "process_time() < 0.1:")
 REMOVALS = {
     "no host files": staged(f"os.mkdir('runtime/home'); {MOUNT_PROJECT}"),
@@ -42,15 +42,17 @@ REMOVALS = {
             "    os.mkdir(library + '/site-packages'); extensions = [",
         )
     ],
-    "read-only runtime": [("boundary", "--ro-bind /runtime", "--bind /runtime")],
-    "read-only /dev": without("boundary", "--remount-ro /dev"),
-    "private /dev": [("boundary", "--dev /dev", "--dev-bind /dev /dev")],
+    "read-only runtime": without("boundary", "--remount-ro /"),
+    "private /dev": staged("_libc('mount', '/dev', 'runtime/dev', None, _MS_BIND | 0x4000, None)"),
     "private /proc": [("boundary", "--proc /proc", "--bind /proc /proc")],
     "no parent process": [
         SHORT_SPIN,
-        ("boundary", '--as-pid-1",\n    "--unshare-net', '",\n"--unshare-net'),
+        ("boundary", '--as-pid-1",\n    "--unshare-ipc', '",\n"--unshare-ipc'),
     ],
-    "empty /tmp": [("boundary", "/scratch /tmp", "/tmp /tmp"), *staged("os.chmod('tmp', 0o777)")],
+    "empty /tmp": [
+        ("boundary", "--chdir /tmp", "--bind /tmp /tmp"),
+        *staged("os.chmod('tmp', 0o777)"),
+    ],
     "clean environment": [
         ("supervisor", 'settings["environment"]', 'os.environ | settings["environment"]')
     ],
@@ -60,7 +62,11 @@ REMOVALS = {
     "no terminal": without("boundary", "--new-session"),
     "not root": [("boundary", "UNPRIVILEGED_ID = 65533", "UNPRIVILEGED_ID = 0")],
     "no capabilities": [("boundary", "--cap-drop ALL", "--cap-add CAP_CHOWN")],
-    "no network": without("boundary", "--unshare-net") + unrefused("socket"),
+    "no network": [
+        *without("boundary", "--unshare-net"),
+        *without("keeper", " | _CLONE_NEWNET"),
+        *unrefused("socket"),
+    ],
     "private IPC": without("boundary", "--unshare-ipc"),
     "private host name": without("boundary", "--unshare-uts --hostname sandbox"),
     "no sockets": unrefused("socket"),

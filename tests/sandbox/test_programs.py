@@ -98,6 +98,14 @@ def test_nothing_of_the_caller_is_visible(tmp_path, monkeypatch):
         assert box.run("import os", calls).values == ([], False, "sandbox")
 
 
+def test_the_network_namespace_is_empty_and_cannot_be_changed(box):
+    interfaces = "[line.split()[0] for line in open('/proc/net/dev')][2:]"
+    writable = "os.access('/proc/sys/net/core/somaxconn', os.W_OK)"
+    names, may_write = box.run("import os", [interfaces, writable]).values
+    assert "lo:" in names and not any(name.startswith(("en", "eth", "ib")) for name in names)
+    assert not may_write
+
+
 def test_every_listed_system_call_is_refused(box):
     column = ["x86_64", "aarch64"].index(os.uname().machine)
     numbers = {name: row[column] for name, row in boundary.REFUSED.items()}
