@@ -143,16 +143,23 @@ class Batch:
 
     def _keep(self, draft: Draft, digest: str, fast: str, *, is_tree: bool = False) -> None:
         """Hold a large object for the commit, unless the store has a good copy."""
-        try:
-            self._objects.stream(digest, fast=fast)
+        if self._has_sound(digest, fast):
             self._relied_on.add("objects")
-        except (Missing, Damaged) as error:
-            if isinstance(error, Damaged):
-                self._damaged.add(digest)
+        else:
             draft.finish()
             if (self._large_trees if is_tree else self._large).setdefault(digest, draft) is draft:
                 return
         draft.discard()
+
+    def _has_sound(self, digest: str, fast: str) -> bool:
+        if self._folder.size(object_name(digest)) is None:
+            return False
+        try:
+            self._objects.stream(digest, fast=fast)
+        except (Damaged, Missing):
+            self._damaged.add(digest)
+            return False
+        return True
 
     def _commit(self) -> None:
         """Trees land after the files that they list, so that a crash leaves nothing missing."""

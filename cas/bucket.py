@@ -50,6 +50,7 @@ class Bucket:
                 "ObjectLockRetainUntilDate": datetime.now(UTC) + timedelta(archiving.retain_days),
             }
         self._conditions_hold = False
+        self._asked_for: set[str] = set()
         self._slots = threading.Semaphore(_PARTS_IN_FLIGHT)
         self._window = lru_cache(maxsize=4)(self._fetch_window)
         config = Config(max_pool_connections=16, request_checksum_calculation="when_required")
@@ -143,6 +144,8 @@ class Bucket:
             return [item for page in pages for item in page.get(field, ())]
 
     def _call(self, operation: str, name: str, **arguments: object) -> Any:
+        if operation == "get_object" and name in self._asked_for:
+            raise self._cold(name)
         with self._explained(name):
             call = getattr(self._client, operation)
             return call(Bucket=self._bucket, Key=self._prefix + name, **arguments)
@@ -185,15 +188,15 @@ class Bucket:
         message = f"{self.location}/{name} is in cold storage"
         if not self._thaws:
             return Cold(f"{message}; `cas restore` asks for it")
-        names = [name]
-        if not name.startswith("objects/"):
+        names = {name} - self._asked_for
+        if names and not name.startswith("objects/"):
             # A lifecycle rule has archived more than we would. Ask for it all in one wait.
-            listed = self._list("").items()
-            names += (n for n, i in listed if n != name and i.get("StorageClass") in _ARCHIVES)
+            names.update(n for n, i in self._list("").items() if i.get("StorageClass") in _ARCHIVES)
+        self._asked_for |= names
         request = {"Days": _THAW_DAYS}
         in_parallel(
             lambda each: self._call("restore_object", each, RestoreRequest=request),
-            names,
+            sorted(names),
             self.workers,
         )
         return Cold(f"{message} and has been asked for; come back later (up to 48 hours)")

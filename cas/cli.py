@@ -54,7 +54,7 @@ def with_store(command: Command) -> Command:
     def wrapped(context: click.Context, /, location: str | None, **options: Any) -> None:
         from cas.store import Store
 
-        store = Store.open(location or context.obj)
+        store = Store.open(context.obj if location is None else location)
         context.obj = context.with_resource(Progress(command.__name__, unit="B"))
         store.objects.progress = context.obj.advance
         command(store, **options)
@@ -160,7 +160,7 @@ def ls(store: Store, digest: str | None, as_json: bool) -> None:
     from cas.manifest import line
 
     if digest is None:
-        sizes = sorted((store.objects.packs.sizes() | store.objects.large_sizes()).items())
+        sizes = sorted(store.objects.sizes().items())
         result = [{"sha256": name, "size": size} for name, size in sizes] if as_json else None
         show(as_json, result, (f"{name}  {size:>13}" for name, size in sizes))
     else:

@@ -13,6 +13,14 @@ class Missing(Error):
     """The store has no such object."""
 
 
+class Evicted(Missing):
+    """The object was dropped here, after a mirror's copy had been read back."""
+
+
+class Withheld(Missing):
+    """The object is sealed, and was left out of this published copy."""
+
+
 class Cold(Refused):
     """The bytes lie in cold storage and cannot be read yet."""
 

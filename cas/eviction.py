@@ -20,12 +20,12 @@ from schemas.errors import Damaged, Refused
 from schemas.store import Eviction
 
 
-class Evicted(msgspec.Struct):
+class Freed(msgspec.Struct):
     objects: list[str]
     bytes: int
 
 
-def evict(store: Store, location: Location, refs: Sequence[str]) -> Evicted:
+def evict(store: Store, location: Location, refs: Sequence[str]) -> Freed:
     """Evict the large files that `refs` name. If any one may not go, none does."""
     folder = local(store.medium)
     mirror = open_to_read(location, store)
@@ -51,7 +51,7 @@ def evict(store: Store, location: Location, refs: Sequence[str]) -> Evicted:
                 folder.remove(f"ledger/{note}")
                 raise Refused(f"{location} is evicting object {digest[:12]} too; keep one copy")
             folder.remove(object_name(digest))
-    return Evicted(digests, sum(sizes[digest] for digest in digests))
+    return Freed(digests, sum(sizes[digest] for digest in digests))
 
 
 def _large_files(store: Store, ref: str) -> list[str]:

@@ -11,7 +11,6 @@ from cas.identity import Location
 from cas.ledger import DIGEST, EVICTED, WITHHELD
 from cas.media import Archiving, Folder, local
 from cas.merge import is_sound, retire
-from cas.objects import object_name
 from cas.reach import reach
 from cas.store import Store
 from cas.transfer import Copied, Transfer
@@ -38,9 +37,9 @@ def mirror(
     """
     if release and not experiment:
         raise Invalid("--release goes with --experiment; a whole mirror withholds nothing")
-    # Records are listed before the objects that they name, and seals after the bytes they cover.
-    names = store.ledger.names(f"experiments/{experiment}" if experiment else "")
-    if experiment and not names:
+    if experiment is not None and not (
+        experiment and store.ledger.names(f"experiments/{experiment}")
+    ):
         raise Invalid(f"the store has no frozen experiment {experiment!r}; `cas du` lists them")
     medium = identity.medium_at(dest, Archiving(storage_class, retain_days, lock_mode))
     with explained(f"mirror to {medium.location}"):
@@ -49,44 +48,24 @@ def mirror(
         transfer = Transfer(store, Store(medium))
         if transfer.dest.id == store.id:
             raise Refused(f"{dest} is this store, or a plain copy of it; name another place")
-        if experiment:
-            return _publish(transfer, names, experiment, release)
-        wanted = _everything(transfer) | store.objects.evicted().keys()
-        return _copy_all(transfer, names, wanted)
+        return _publish(transfer, experiment, release) if experiment else _copy_all(transfer)
 
 
 def restore(store: Store, source: Location, refs: Sequence[str] = ()) -> Copied:
     """Bring in what the store lacks or has damaged: all of `source`, or what `refs` name."""
     folder = local(store.medium)
+    folder.check_writable()
     transfer = Transfer(open_to_read(source, store), store, heal=True)
-    other = transfer.source
-    with explained(f"restore from {other.medium.location}"):
-        folder.check_writable()
+    with explained(f"restore from {transfer.source.medium.location}"):
         _retire_packs(transfer, unreadable=False)
         if refs:
-            wanted = {digest for ref in refs for digest in _named_by(ref, other, store)}
-            report = store.verify(sorted(wanted))
+            _restore_some(transfer, refs)
         else:
-            report = store.verify()
-        damaged = {f.item for f in report.damaged if DIGEST.fullmatch(f.item)}
-        if refs:
-            seals = _seals(transfer)
-            transfer.run([r for r, seal in seals if wanted & set(seal.files)], wanted, damaged)
-        else:
-            names = other.ledger.names()
-            wanted = _everything(transfer) | damaged | {f.item for f in report.missing}
-            wanted |= other.objects.evicted().keys()
-            _copy_all(transfer, names, wanted, damaged)
-            transfer.result.faults += (
-                finding.fault
-                for finding in report.damaged
-                if finding.item.startswith("ledger/")
-                and finding.item not in transfer.result.set_aside
-            )
+            _restore_all(transfer)
         _retire_packs(transfer, unreadable=not refs)
-        for digest in store.objects.evicted():
-            if folder.size(object_name(digest)) is not None:
-                folder.remove(f"ledger/{EVICTED}/{digest}")
+        for name in store.ledger.names(EVICTED):
+            if folder.size(f"objects/{name[-64:]}") is not None:
+                folder.remove(f"ledger/{name}")
     return transfer.result
 
 
@@ -97,21 +76,35 @@ def open_to_read(location: Location, store: Store) -> Store:
     return other
 
 
-def _everything(transfer: Transfer) -> set[str]:
-    """Every object that the source lists. A pack that cannot list its own is a fault."""
-    objects = transfer.source.objects
-    wanted = objects.large_sizes().keys() | objects.packs.sizes().keys()
-    for pack in objects.packs.known:
+def _restore_some(transfer: Transfer, refs: Sequence[str]) -> None:
+    store = transfer.dest
+    wanted = {digest for ref in refs for digest in _named_by(ref, transfer.source, store)}
+    here = sorted(wanted & store.objects.sizes().keys())
+    damaged = [finding.item for finding in store.verify(here).damaged] if here else []
+    seals = [record for record, seal in _seals(transfer) if not wanted.isdisjoint(seal.files)]
+    transfer.run(seals, wanted, damaged)
+
+
+def _restore_all(transfer: Transfer) -> None:
+    report = transfer.dest.verify()
+    damaged = {finding.item for finding in report.damaged if DIGEST.fullmatch(finding.item)}
+    _copy_all(transfer, damaged | {finding.item for finding in report.missing}, damaged)
+    for finding in report.damaged:
+        if finding.item.startswith("ledger/local/"):
+            transfer.set_aside(finding.item)
+        elif finding.item.startswith("ledger/") and finding.item not in transfer.result.set_aside:
+            transfer.result.faults.append(f"{finding.item} is damaged, and no copy of it was found")
+
+
+def _copy_all(transfer: Transfer, also: Iterable[str] = (), damaged: Iterable[str] = ()) -> Copied:
+    source, dest = transfer.source, transfer.dest
+    # Records are listed before the objects that they name, and seals after the bytes they cover.
+    names = source.ledger.names()
+    wanted = {*source.objects.sizes(), *source.objects.evicted(), *also}
+    records = transfer.read(dict.fromkeys(names + source.ledger.names("seals")))
+    for pack in source.objects.packs.known:
         if not pack.has_index():
             transfer.result.faults.append(f"{pack.name} has no readable index; {HEAL}")
-    return wanted
-
-
-def _copy_all(
-    transfer: Transfer, names: list[str], wanted: set[str], damaged: Iterable[str] = ()
-) -> Copied:
-    source, dest = transfer.source, transfer.dest
-    records = transfer.read(dict.fromkeys(names + source.ledger.names("seals")))
     # A copy of a publication lacks the same bytes, for the same reason.
     for note in source.ledger.records(WITHHELD):
         if not all(digest in wanted or dest.objects.has(digest) for digest in note.holds):
@@ -119,11 +112,9 @@ def _copy_all(
     return transfer.run(records, wanted, damaged)
 
 
-def _publish(
-    transfer: Transfer, names: list[str], experiment: str, release: Sequence[str]
-) -> Copied:
+def _publish(transfer: Transfer, experiment: str, release: Sequence[str]) -> Copied:
     store = transfer.source
-    records = transfer.read(names)
+    records = transfer.read(store.ledger.names(f"experiments/{experiment}"))
     wanted = reach(store.objects, records)
     snapshots = [r for r in transfer.read(store.ledger.names("snapshots")) if r.digest in wanted]
     wanted.update(digest for record in snapshots for digest in record.holds)
@@ -137,11 +128,12 @@ def _publish(
         known = ", ".join(sorted(labels)) or "none"
         raise Invalid(f"{experiment} has no seal {min(unknown)!r} to release; its seals: {known}")
     sealed = {seal.digest for _, seal in seals}
-    wanted.update(digest for digest in sealed if store.objects.has(digest))
+    own = (seal.digest for _, seal in seals if seal.experiment == experiment and seal.frozen)
+    wanted.update(filter(store.objects.has, own))
 
     kept_back = [seal for _, seal in seals if seal.label not in release]
     withheld = wanted.intersection(digest for seal in kept_back for digest in seal.files)
-    there = transfer.dest.objects.large_sizes() | transfer.dest.objects.packs.sizes()
+    there = transfer.dest.objects.sizes()
     for seal in kept_back:
         if not there.keys().isdisjoint(seal.files):
             raise Refused(
@@ -184,7 +176,6 @@ def _retire_packs(transfer: Transfer, *, unreadable: bool) -> None:
         if is_sound(pack):
             continue
         if unreadable and not pack.has_index():
-            local(packs.medium).set_aside(pack.name)
-        elif not retire(packs, pack):
-            continue
-        transfer.result.set_aside.append(pack.name)
+            transfer.set_aside(pack.name)
+        elif retire(packs, pack):
+            transfer.result.set_aside.append(pack.name)

@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing, nullcontext, suppress
+import shlex
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from pathlib import Path
 
 from blake3 import blake3
 
 from cas.durable import flushed
-from cas.errors import HEAL, Missing, damaged, explained
+from cas.errors import HEAL, Evicted, Missing, Withheld, damaged, explained
 from cas.ledger import DIGEST, EVICTED, WITHHELD, Ledger
 from cas.media import Folder, Medium, local
 from cas.pack import LARGE
@@ -41,37 +42,48 @@ class Objects:
 
     def has(self, digest: str) -> bool:
         """Whether the object is here. Its bytes are not checked."""
-        with explained(f"look for object {digest[:12]}"):
+        with _reading(digest):
             if self.medium.size(object_name(digest)) is not None:
                 return True
             self.packs.refresh()
             return any(self.packs.visit(lambda pack: pack.find(bytes.fromhex(digest))))
 
     def read(self, digest: str) -> bytes:
-        with explained(f"read object {digest[:12]}"):
-            if self.medium.size(object_name(digest)) is None:
-                return self.read_small(digest, Reader(self.packs))
-            data = bytearray()
-            self.stream(digest, data.extend)
-            return bytes(data)
+        found = self.find(digest)
+        if isinstance(found, bytes):
+            return found
+        data = bytearray()
+        self.stream(digest, data.extend)
+        return bytes(data)
 
     def tree(self, digest: str) -> Tree | None:
         """None if the object is a plain file; of a large one only the start is read."""
-        with explained(f"read object {digest[:12]}"):
-            size = self.medium.size(object_name(digest))
-            if size is not None and not self.may_be_tree(digest, size):
-                return None
-        return parse_tree(self.read(digest))
+        found = self.find(digest)
+        if isinstance(found, bytes):
+            return parse_tree(found)
+        with _reading(digest):
+            start = self.medium.read(object_name(digest), 0, len(TREE_START))
+        may_be_tree = start == TREE_START and found <= MAX_TREE_BYTES
+        return parse_tree(self.read(digest)) if may_be_tree else None
 
     def entry(self, digest: str) -> Entry:
         """Describe an object as a plain file, hashing and checking it now."""
-        with explained(f"read object {digest[:12]}"):
-            if self.medium.size(object_name(digest)) is None:
-                data = self.read(digest)
-                return Entry("", digest, blake3(data).hexdigest(), len(data), False)
-            fast = new_hash(fast=True)
-            size = self.stream(digest, fast.update)
-            return Entry("", digest, fast.hexdigest(), size, False)
+        found = self.find(digest)
+        if isinstance(found, bytes):
+            return Entry("", digest, blake3(found).hexdigest(), len(found), False)
+        fast = blake3()
+        size = self.stream(digest, fast.update)
+        return Entry("", digest, fast.hexdigest(), size, False)
+
+    def find(self, digest: str) -> bytes | int:
+        """A small object's checked bytes, or a large one's size."""
+        name, reader = object_name(digest), Reader(self.packs)
+        with _reading(digest):
+            data = reader.search(bytes.fromhex(digest), self.packs.known)
+            if data is not None:
+                return data
+            size = self.medium.size(name)
+            return self.read_small(digest, reader) if size is None else size
 
     def check(self, entries: Iterable[Entry]) -> None:
         """Raises Missing or Damaged unless every entry's bytes are here and right."""
@@ -111,7 +123,7 @@ class Objects:
     def read_small(self, digest: str, reader: Reader) -> bytes:
         data = reader.read(digest)
         if data is None:
-            raise self.missing(digest)
+            raise self.absences([digest])[digest]
         return data
 
     def stream(self, digest: str, *sinks: Sink, fast: str = "") -> int:
@@ -124,21 +136,22 @@ class Objects:
             if found and found[0] == fast:
                 return found[1]
         actual = new_hash(fast=bool(fast))
-        try:
-            source = self.medium.open(object_name(digest))
-        except FileNotFoundError:
-            raise self.missing(digest) from None
-        with closing(source):
-            size = pump(source, [actual], *sinks, self.count)
+        with explained(f"{'copy' if sinks else 'read'} object {digest[:12]}"):
+            try:
+                source = self.medium.open(object_name(digest))
+            except FileNotFoundError:
+                raise self.absences([digest])[digest] from None
+            with closing(source):
+                size = pump(source, [actual], *sinks, self.count)
         self._compare(actual, digest, fast)
         return size
 
     def count(self, chunk: memoryview) -> None:
         self.progress(len(chunk))
 
-    def may_be_tree(self, digest: str, size: int) -> bool:
-        start = self.medium.read(object_name(digest), 0, len(TREE_START))
-        return start == TREE_START and size <= MAX_TREE_BYTES
+    def sizes(self) -> dict[str, int]:
+        """Every object that the store lists, unchecked."""
+        return self.packs.sizes() | self.large_sizes()
 
     def large_sizes(self) -> dict[str, int]:
         sizes = self.medium.sizes("objects").items()
@@ -155,15 +168,22 @@ class Objects:
         found = {name[-64:] for name in names if name[-64:].startswith(prefix)}
         return found.union(*self.packs.visit(lambda pack: pack.starting_with(prefix)))
 
-    def missing(self, digest: str) -> Missing:
-        """The error for an absent object, with the reason if the ledger knows one."""
-        short = digest[:12]
-        if note := self._ledger.get(f"{EVICTED}/{digest}"):
-            mirror = decode(note.detail, Eviction, f"record {note.name}").mirror
-            return Missing(f"object {short} was evicted; run `cas restore {mirror} {short}`")
-        if any(digest in note.holds for note in self._ledger.records(WITHHELD)):
-            return Missing(f"object {short} is sealed and was withheld; ask the publisher for it")
-        return Missing(f"object {short} is missing from the store {self.medium.location}; {HEAL}")
+    def absences(self, digests: Iterable[str]) -> dict[str, Missing]:
+        """The error for each absent object, with the reason if the ledger knows one."""
+        evicted = self.evicted()
+        notes = self._ledger.read(self._ledger.names(WITHHELD))[0]
+        withheld = {digest for note in notes for digest in note.holds}
+
+        def absence(digest: str) -> Missing:
+            short = digest[:12]
+            if digest in evicted:
+                mirror = shlex.quote(evicted[digest].mirror)
+                return Evicted(f"object {short} was evicted; run `cas restore {mirror} {short}`")
+            if digest in withheld:
+                return Withheld(f"object {short} is sealed and was withheld; ask the publisher")
+            return Missing(f"object {short} is missing from {self.medium.location}; {HEAL}")
+
+        return {digest: absence(digest) for digest in digests}
 
     def _compare(self, actual: Hash, digest: str, fast: str) -> None:
         if actual.hexdigest() == (fast or digest):
@@ -217,7 +237,11 @@ def object_name(digest: str) -> str:
     return f"objects/{digest}"
 
 
-def _by_size(entries: Iterable[Entry]) -> tuple[list[Entry], Sequence[Entry]]:
+def _reading(digest: str) -> AbstractContextManager[None]:
+    return explained(f"read object {digest[:12]}")
+
+
+def _by_size(entries: Iterable[Entry]) -> tuple[list[Entry], list[Entry]]:
     """Small entries in order; large ones largest first, which balances the workers."""
     entries = list(entries)
     large = sorted((entry for entry in entries if entry.size >= LARGE), key=lambda e: -e.size)

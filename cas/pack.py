@@ -88,7 +88,7 @@ class Pack:
             return rows[place : place + 32].hex()
 
         first, end = (bisect_left(places, text, key=digest) for text in (prefix, prefix + "g"))
-        return [digest(place) for place in places[first:end]]
+        return [name for name in map(digest, places[first:end]) if name.startswith(prefix)]
 
     def block(self, offset: int, length: int) -> bytes:
         """Never allocates more than MAX_BLOCK, whatever the pack claims."""

@@ -83,8 +83,6 @@ class Reader:
     def read(self, digest: str) -> bytes | None:
         """The checked bytes, from any good copy. None if no pack lists it and none might."""
         key = bytes.fromhex(digest)
-        if (data := self.search(key, self._packs.known)) is not None:
-            return data
         self.suspects.clear()
         for packs in self._packs.rounds():
             if (data := self.search(key, packs)) is not None:

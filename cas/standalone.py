@@ -11,6 +11,7 @@ import re
 import struct
 import sys
 import zlib
+from bisect import bisect_left
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -52,22 +53,22 @@ def packed_objects(path: Path) -> Iterator[tuple[str, bytes]]:
         require(magic == b"CASPACK1", "no footer")
         buckets = count // 16 + 1
         rows = read(end - 12 * buckets - 52 * count, 52 * count)
-        table = list(struct.iter_unpack(">III", read(end - 12 * buckets, 12 * buckets)))
-        for first, length, crc in table:
-            require(zlib.crc32(rows[52 * first : 52 * (first + length)]) == crc, "bad bucket")
-        places = []
-        for number, (digest, *place) in enumerate(struct.iter_unpack(">32sQIII", rows)):
-            first, length, _ = table[int.from_bytes(digest[:4]) * buckets >> 32]
-            require(first <= number < first + length, "a row lies outside its bucket")
-            places.append((place, digest.hex()))
+        index = list(struct.iter_unpack(">32sQIII", rows))
+        homes = [int.from_bytes(row[0][:4]) * buckets >> 32 for row in index]
+        require(index == sorted(index), "the index is out of order")
+        table = struct.iter_unpack(">III", read(end - 12 * buckets, 12 * buckets))
+        for bucket, listed in enumerate(table):
+            first, last = bisect_left(homes, bucket), bisect_left(homes, bucket + 1)
+            crc = zlib.crc32(rows[52 * first : 52 * last])
+            require(listed == (first, last - first, crc), "bad bucket")
         inflated, block = None, b""
-        for (offset, length, start, size), digest in sorted(places):
+        for digest, offset, length, start, size in sorted(index, key=lambda row: row[1:]):
             if inflated != (offset, length):
                 require(length <= 2 << 20, "block too long")
                 frame = read(offset, length)
                 require(0 <= zstandard.frame_content_size(frame) <= 2 << 20, "block too large")
                 inflated, block = (offset, length), zstandard.decompress(frame)
-            yield digest, block[start : start + size]
+            yield digest.hex(), block[start : start + size]
 
 
 def files_of_tree(data: bytes) -> list[str]:

@@ -15,7 +15,7 @@ from cas.errors import Missing, explained
 from cas.identity import Location
 from cas.ledger import Ledger
 from cas.media import Medium, local
-from cas.objects import Objects, object_name
+from cas.objects import Objects
 from cas.pack import LARGE
 from cas.seals import Seals
 from cas.staging import staged
@@ -64,11 +64,10 @@ class Store:
     @classmethod
     def open(cls, path: Location | None = None) -> Self:
         """Open a folder or `s3://` address; by default $CAS_STORE, else the nearest `.cas/`."""
-        path = path or os.environ.get("CAS_STORE")
-        if not path:
+        if path is None:
             nearest = (folder / ".cas" for folder in (Path.cwd(), *Path.cwd().parents))
-            path = next((folder for folder in nearest if folder.is_dir()), None)
-        if not path:
+            path = os.environ.get("CAS_STORE") or next(filter(Path.is_dir, nearest), None)
+        if path is None:
             raise Invalid(
                 f"there is no .cas/ in or above {Path.cwd()}; run `cas init`, or name a store "
                 "with --store or $CAS_STORE"
@@ -144,8 +143,7 @@ class Store:
             self.objects.check([entry])
         else:
             entry = self.objects.entry(entry.sha256)
-        with explained(f"copy object {entry.sha256[:12]}"):
-            self.objects.stream(entry.sha256, write, fast=entry.blake3)
+        self.objects.stream(entry.sha256, write, fast=entry.blake3)
 
     def get(
         self, ref: str, dest: Location, *, only: Sequence[str] = (), break_seal: str | None = None
@@ -197,15 +195,13 @@ class Store:
         digest, path = self.resolve(ref)
         tree = self.objects.tree(digest)
         if tree is None:
-            size = self.medium.size(object_name(digest))
             if path or only:
                 self.objects.entry(digest)  # a damaged tree can look like a file
                 raise Invalid(f"object {digest[:12]} is a file, so it has no paths within it")
-            large = size is not None and size >= LARGE
-            entry = (
-                Entry("", digest, "", size, False) if size and large else self.objects.entry(digest)
-            )
-            return Selection(None, "", [entry])
+            size = self.objects.find(digest)
+            if isinstance(size, int) and size >= LARGE:
+                return Selection(None, "", [Entry("", digest, "", size, False)])
+            return Selection(None, "", [self.objects.entry(digest)])
         if file := tree.file(path):
             return Selection(digest, path, [msgspec.structs.replace(file, path="")])
         folder = tree.folder(path)

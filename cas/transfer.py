@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 import msgspec
 
-from cas.errors import UNREADABLE, Cold
+from cas.errors import UNREADABLE, Cold, Withheld
 from cas.ledger import WITHHELD
 from cas.media import Folder, local
 from cas.merge import new_pack
@@ -63,12 +63,12 @@ class Transfer:
     def run(self, records: list[Record], wanted: set[str], damaged: Iterable[str] = ()) -> Copied:
         """Copy the records and `wanted` objects that the destination lacks, or has `damaged`."""
         self._named = {digest for record in records for digest in needs(record)}
+        withheld = {d for r in records if r.name.startswith(WITHHELD) for d in r.holds}
         records = self._new(records)
         large = self.source.objects.large_sizes()
         present = self._present(large, wanted, set(damaged))
         pending = wanted - present
-        self._write([record for record in records if record.name.startswith("seals/")])
-        self._write([record for record in records if record.name.startswith(WITHHELD)])
+        self._write([record for record in records if _rank(record) == 0])
 
         small_trees: list[str] = []
         self._write_packs(self._without_trees(self._small(pending - large.keys()), small_trees))
@@ -78,12 +78,12 @@ class Transfer:
         self._write_packs((d, self.source.objects.read_small(d, reader)) for d in small_trees)
         self._copy_large(large_trees, large)
 
-        excused = {d for note in self.dest.ledger.records(WITHHELD) for d in note.holds}
-        for digest in sorted(self._named - present - wanted - excused):
-            self.result.faults.append(str(self.source.objects.missing(digest)))
-        rest = [record for record in records if not record.name.startswith(("seals/", WITHHELD))]
-        for rank in sorted({_rank(record) for record in rest}):
-            self._write([record for record in rest if _rank(record) == rank])
+        absent = sorted(self._named - present - wanted - withheld)
+        for error in self.source.objects.absences(absent).values():
+            if not isinstance(error, Withheld):
+                self.result.faults.append(str(error))
+        for rank in (1, 2, 3):
+            self._write([record for record in records if _rank(record) == rank])
         return self.result
 
     def _new(self, records: list[Record]) -> list[Record]:
@@ -97,18 +97,18 @@ class Transfer:
             if record.name in damaged and not self.heal:
                 raise Damaged(f"in {self.dest.medium.location}, {damaged[record.name]}")
         for name in damaged:
-            self._set_aside(f"ledger/{name}")
+            self.set_aside(f"ledger/{name}")
         return [record for record in records if record.name not in theirs]
 
     def _present(self, large: dict[str, int], wanted: set[str], damaged: set[str]) -> set[str]:
-        theirs = self.dest.objects.large_sizes()
-        for digest in sorted((wanted & theirs.keys() & large.keys()) - damaged):
+        theirs = self.dest.objects.sizes()
+        for digest in sorted(wanted & large.keys() & theirs.keys()):
             if theirs[digest] != large[digest] and not self.heal:
                 self.result.faults.append(
                     f"object {digest[:12]} has {large[digest]:,} bytes here and "
                     f"{theirs[digest]:,} in the mirror; `cas verify` tells which copy is damaged"
                 )
-        return (theirs.keys() | self.dest.objects.packs.sizes().keys()) - damaged
+        return theirs.keys() - damaged
 
     def _write(self, records: list[Record]) -> None:
         def write(record: Record) -> None:
@@ -173,7 +173,7 @@ class Transfer:
             def fill(write: Sink) -> None:
                 self.source.objects.stream(digest, write, fast=fast)
                 if self.heal and self.dest.medium.size(name) is not None:
-                    self._set_aside(name)  # only now that good bytes are at hand
+                    self.set_aside(name)  # only now that good bytes are at hand
 
             with self._noting(digest):
                 self.dest.medium.receive(name, sizes[digest], fill)
@@ -192,7 +192,7 @@ class Transfer:
             self._failed.add(digest)
             (self.result.cold if isinstance(error, Cold) else self.result.faults).append(str(error))
 
-    def _set_aside(self, name: str) -> None:
+    def set_aside(self, name: str) -> None:
         local(self.dest.medium).set_aside(name)
         self.result.set_aside.append(name)
 
@@ -205,5 +205,7 @@ class Transfer:
 
 
 def _rank(record: Record) -> int:
-    """An outcome lands after its claim, and a closing after all that it lists."""
-    return 2 if record.name.endswith("/closing") else int(record.name.endswith(".outcome"))
+    """Seals land first; an outcome after its claim; a closing after all that it lists."""
+    if record.name.startswith(("seals/", WITHHELD)):
+        return 0
+    return 3 if record.name.endswith("/closing") else 2 if record.name.endswith(".outcome") else 1

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from cas.errors import HEAL, UNREADABLE, Cold, Missing, explained
-from cas.ledger import EVICTED, RECORD_NAME, WITHHELD
+from cas.errors import HEAL, UNREADABLE, Cold, Evicted, Missing, Withheld, explained
+from cas.ledger import EVICTED, RECORD_NAME
 from cas.media import Folder
-from cas.objects import OBJECT_NAME, object_name
+from cas.objects import OBJECT_NAME
 from cas.pack import LARGE, Pack
 from cas.packs import PACK_NAME
 from cas.reach import job_of, needs
@@ -21,6 +21,8 @@ from schemas.store import TREE_START, Record, Tree, parse_tree
 
 if TYPE_CHECKING:
     from cas.store import Store
+
+_FEW = 100
 
 
 class Finding(msgspec.Struct):
@@ -122,9 +124,8 @@ class _Audit:
         try:
             if tree := self.objects.tree(digest):
                 self.trees[digest] = tree
-                self.sound[digest] = self.medium.size(object_name(digest)) or len(
-                    self.objects.read(digest)
-                )
+                found = self.objects.find(digest)
+                self.sound[digest] = found if isinstance(found, int) else len(found)
         except UNREADABLE as error:
             self.faults[digest] = error
 
@@ -135,8 +136,7 @@ class _Audit:
 
         def check(digest: str) -> None:
             try:
-                with explained(f"read object {digest[:12]}"):
-                    self.sound[digest] = self.objects.stream(digest, fast=fast.get(digest, ""))
+                self.sound[digest] = self.objects.stream(digest, fast=fast.get(digest, ""))
             except UNREADABLE as error:
                 self.faults[digest] = error
 
@@ -145,18 +145,27 @@ class _Audit:
 
     def check_each(self, digests: Iterable[str]) -> None:
         """Look up those that no scan has met: they may have arrived since."""
-        pending = [d for d in digests if d not in self.sound and d not in self.faults]
+        pending = set(digests) - self.sound.keys() - self.faults.keys()
         if not pending:
             return
         large = self.objects.large_sizes()
         self.check_large({digest: large[digest] for digest in pending if digest in large})
         reader = self.objects.reader()
-        for digest in dict.fromkeys(pending):
-            if digest not in large:
-                try:
-                    self.sound[digest] = len(self.objects.read_small(digest, reader))
-                except UNREADABLE as error:
-                    self.faults[digest] = error
+        # A miss costs a listing of the packs, so many are settled at one go.
+        listed = self.objects.packs.sizes() if len(pending) > _FEW else pending
+        absent = []
+        for digest in pending - large.keys():
+            try:
+                data = reader.read(digest) if digest in listed else None
+            except UNREADABLE as error:
+                self.faults[digest] = error
+                continue
+            if data is None:
+                absent.append(digest)
+            else:
+                self.sound[digest] = len(data)
+        if absent:
+            self.faults.update(self.objects.absences(absent))
 
     def find_strays(self) -> None:
         abandoned = set(self.medium.abandoned_drafts()) if isinstance(self.medium, Folder) else ()
@@ -188,17 +197,14 @@ class _Audit:
         }
         if findings:
             self.trace(findings)
-        evicted = {r.digest for r in self.records if r.name.startswith(EVICTED)}
-        withheld = {d for r in self.records if r.name.startswith(WITHHELD) for d in r.holds}
+        lists = {
+            Missing: report.missing,
+            Evicted: report.evicted,
+            Withheld: report.withheld,
+            Cold: report.cold,
+        }
         for digest, finding in findings.items():
-            if isinstance(self.faults[digest], Cold):
-                report.cold.append(finding)
-            elif not isinstance(self.faults[digest], Missing):
-                report.damaged.append(finding)
-            elif digest in evicted:
-                report.evicted.append(finding)
-            else:
-                (report.withheld if digest in withheld else report.missing).append(finding)
+            lists.get(type(self.faults[digest]), report.damaged).append(finding)
         report.ok = not (report.damaged or report.missing or report.cold)
         return report
 
