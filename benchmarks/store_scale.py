@@ -50,9 +50,8 @@ def calls(home: Path) -> None:
         (home / "file").write_bytes(os.urandom(4000))
         seconds += timed(f"{CAS} put file", home)[0]
         if call in (200, 2000):
-            print(
-                f"{call:>5,} put calls {seconds:6.1f} s, {len(os.listdir(home / '.cas/packs'))} packs"
-            )
+            packs = len(os.listdir(home / ".cas/packs"))
+            print(f"{call:>5,} put calls {seconds:6.1f} s, {packs} packs")
 
 
 def jobs(home: Path) -> None:

@@ -71,37 +71,39 @@ class Batch:
     def put_file(self, path: Path, *, fast: bool = True) -> Entry:
         """Without `fast`, a large file's entry has no BLAKE3, and cannot go into a tree."""
         with self._explained():
-            return self._put_small_file(str(path), "") or self._put_large(str(path), "", fast)
+            return self._put_small_file("", bytes(path)) or self._put_large("", bytes(path), fast)
 
     def put_folder(self, path: Path) -> Tree:
         """Store the files below `path`, following links to files. The tree itself is not put."""
         with self._explained():
-            names = sorted(self._files_below(path))
-            check_paths(names)
-            small = [self._put_small_file(f"{path}/{name}", name) for name in names]
-            rest = [name for name, entry in zip(names, small, strict=True) if entry is None]
-            large = iter(in_parallel(lambda name: self._put_large(f"{path}/{name}", name), rest))
+            files = sorted(self._files_below(path))
+            check_paths([name for name, _ in files])
+            small = [self._put_small_file(*file) for file in files]
+            rest = [file for file, entry in zip(files, small, strict=True) if entry is None]
+            large = iter(in_parallel(lambda file: self._put_large(*file), rest))
             return Tree(tuple(entry or next(large) for entry in small))
 
-    def _files_below(self, root: Path) -> Iterator[str]:
+    def _files_below(self, root: Path) -> Iterator[tuple[str, bytes]]:
+        """Each file's name in the tree, which no locale may change, and its path."""
         store = self._folder.root.stat()
-        pending = [""]
-        for prefix in pending:
+        start = os.fsencode(root) + b"/"
+        pending = [start]
+        for folder in pending:
             try:
-                if os.path.samestat(os.stat(f"{root}/{prefix}"), store):
-                    if not prefix:
+                if os.path.samestat(os.stat(folder), store):
+                    if folder == start:
                         raise Invalid(f"{root} is the store itself; to copy it, use `cas mirror`")
                     continue
-                entries = list(os.scandir(f"{root}/{prefix}"))
+                entries = list(os.scandir(folder))
             except OSError as error:
                 raise _unreadable(error) from None
             for entry in entries:
                 if entry.is_dir(follow_symlinks=False):
-                    pending.append(f"{prefix}{entry.name}/")
+                    pending.append(entry.path)
                 else:
-                    yield prefix + entry.name
+                    yield entry.path[len(start) :].decode(errors="surrogateescape"), entry.path
 
-    def _put_small_file(self, path: str, name: str) -> Entry | None:
+    def _put_small_file(self, name: str, path: bytes) -> Entry | None:
         """None if the file is large."""
         fd, before = _open_source(path)
         try:
@@ -126,7 +128,7 @@ class Batch:
         self._objects.progress(len(data))
         return key.hex()
 
-    def _put_large(self, path: str, name: str, fast: bool = True) -> Entry:
+    def _put_large(self, name: str, path: bytes, fast: bool = True) -> Entry:
         hashes: list[Hash] = [new_hash(fast=False), *([blake3()] if fast else [])]
         fd, before = _open_source(path)
         with open(fd, "rb", buffering=0) as source:
@@ -195,7 +197,7 @@ class Batch:
         return explained(f"write to the store {self._folder.root}")
 
 
-def _open_source(path: str) -> tuple[int, os.stat_result]:
+def _open_source(path: bytes) -> tuple[int, os.stat_result]:
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a pipe must not make it hang
     except OSError as error:
@@ -204,14 +206,14 @@ def _open_source(path: str) -> tuple[int, os.stat_result]:
     if not stat.S_ISREG(status.st_mode):
         os.close(fd)
         kind = "a link to a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
-        raise Invalid(f"{path} is {kind}, which cannot be stored; put real files in its place")
+        raise Invalid(f"{os.fsdecode(path)} is {kind}; put real files in its place")
     return fd, status
 
 
-def _check_unchanged(path: str, before: os.stat_result, after: os.stat_result, size: int) -> None:
+def _check_unchanged(path: bytes, before: os.stat_result, after: os.stat_result, size: int) -> None:
     # The change time also moves when a writer puts the modification time back.
     if not size == before.st_size == after.st_size or before.st_ctime_ns != after.st_ctime_ns:
-        raise Refused(f"{path} changed while it was being read; put it when its writer is done")
+        raise Refused(f"{os.fsdecode(path)} changed while it was being read; let its writer finish")
 
 
 def _executable(status: os.stat_result) -> bool:

@@ -185,8 +185,8 @@ def verify(store: Store, digests: tuple[str, ...], fast: bool, as_json: bool) ->
             lines += _some("         in", finding.paths)
             lines += _some("         affects", finding.affects)
     lines.append(
-        f"{'ok' if report.ok else 'FAILED'}: {report.objects:,} objects "
-        f"({human_bytes(report.bytes)}) and {report.records:,} records are sound"
+        f"{'ok' if report.ok else 'FAILED'}: {_count(report.objects, 'object')} "
+        f"({human_bytes(report.bytes)}) and {_count(report.records, 'record')} sound"
         + "".join(f", {count}" for count in counts)
     )
     show(as_json, report, lines)
@@ -273,12 +273,17 @@ def evict(store: Store, location_of_mirror: str, digests: tuple[str, ...], as_js
     from cas import eviction
 
     done = eviction.evict(store, location_of_mirror, digests)
-    show(as_json, done, [f"evicted {len(done.objects):,} objects ({human_bytes(done.bytes)})"])
+    show(
+        as_json,
+        done,
+        [f"evicted {_count(len(done.objects), 'object')} ({human_bytes(done.bytes)})"],
+    )
 
 
 def _show_copied(as_json: bool, done: Copied) -> None:
     lines = [
-        f"copied {done.objects:,} objects ({human_bytes(done.bytes)}) and {done.records:,} records",
+        f"copied {_count(done.objects, 'object')} ({human_bytes(done.bytes)}) "
+        f"and {_count(done.records, 'record')}",
         *(f"withheld {label}" for label in done.withheld),
         *_some("set aside damaged", done.set_aside),
     ]
@@ -289,6 +294,10 @@ def _show_copied(as_json: bool, done: Copied) -> None:
         )
     if done.cold:
         raise Cold("\n".join(["run this again later:", *_some(" ", done.cold)]))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _some(label: str, items: list[str]) -> list[str]:

@@ -45,7 +45,9 @@ def show(as_json: bool, result: object, lines: Iterable[str]) -> None:
 
         click.echo(json.dumps(msgspec.to_builtins(result)))
     else:
-        sys.stdout.writelines(f"{printable(text)}\n" for text in lines)
+        sys.stdout.flush()
+        sys.stdout.buffer.writelines(f"{printable(text)}\n".encode() for text in lines)
+        sys.stdout.flush()
 
 
 def _fail(message: str, code: int) -> NoReturn:

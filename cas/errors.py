@@ -1,6 +1,7 @@
 """The store's own errors."""
 
 import errno
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -42,9 +43,12 @@ def explained(action: str) -> Iterator[None]:
         raise
     except OSError as error:
         kind = Damaged if error.errno == errno.EIO else Error
-        raise kind(f"cannot {action}: {describe(error)}; put that right and try again") from error
+        reason = describe(error).removeprefix(f"{action.rpartition(' ')[2]}: ")  # the path, once
+        raise kind(f"cannot {action}: {reason}; put that right and try again") from error
 
 
 def describe(error: OSError) -> str:
-    reason = error.strerror or str(error)
-    return f"{error.filename}: {reason}" if error.filename else reason
+    reason, name = error.strerror or str(error), error.filename
+    return (
+        f"{os.fsdecode(name)}: {reason}" if isinstance(name, str | bytes | os.PathLike) else reason
+    )

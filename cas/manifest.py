@@ -50,7 +50,11 @@ def parse(manifest: bytes, name: str) -> dict[str, str]:
 
 def check(tree: Tree, manifest_bytes: bytes, name: str) -> None:
     """Raises Refused unless the tree has exactly the listed files, and perhaps the manifest."""
-    listed = parse(manifest_bytes, name)
+    # White space at a line's end is an editor's, unless a file really has that name.
+    listed = {
+        path if tree.file(path) else path.rstrip(): digest
+        for path, digest in parse(manifest_bytes, name).items()
+    }
     itself = sha256(manifest_bytes)
     present = {
         entry.path: entry.sha256

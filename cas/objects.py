@@ -104,6 +104,7 @@ class Objects:
         paths = [entry.path for entry in entries if entry.path]
         check_paths(paths)
         small, large = _by_size(entries)
+        paths = list(map(_local_name, paths))
         folders = sorted(folders_of(paths))
         alone = len(paths) < len(entries)
         home, names = (dest.parent, [dest.name]) if alone else (dest, paths + folders)
@@ -208,12 +209,12 @@ class Objects:
             self.progress(len(data))
 
     def _unpack_large(self, entry: Entry, dest: Path) -> None:
-        output = Output(_create(entry, str(dest)))
+        output, target = Output(_create(entry, str(dest))), dest / _local_name(entry.path)
         try:
-            if not self._clone(entry, output, dest / entry.path):
+            if not self._clone(entry, output, target):
                 self.stream(entry.sha256, output.write, fast=entry.blake3)
         except BaseException:
-            os.unlink(dest / entry.path)
+            target.unlink()
             raise
         finally:
             os.close(output.fd)
@@ -248,6 +249,11 @@ def _by_size(entries: Iterable[Entry]) -> tuple[list[Entry], list[Entry]]:
     return [entry for entry in entries if entry.size < LARGE], large
 
 
+def _local_name(path: str) -> str:
+    """Names are written as UTF-8 in every locale."""
+    return path if path.isascii() else os.fsdecode(path.encode())
+
+
 def _create(entry: Entry, dest: str) -> int:
-    path = f"{dest}/{entry.path}" if entry.path else dest
+    path = f"{dest}/{_local_name(entry.path)}" if entry.path else dest
     return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if entry.executable else 0o666)

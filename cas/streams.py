@@ -102,7 +102,7 @@ class Output:
             os.posix_fadvise(self.fd, self._started, length, os.POSIX_FADV_DONTNEED)
             self._started = self.size
 
-    def clone(self, path: str | os.PathLike[str]) -> bool:
+    def clone(self, path: bytes | Path) -> bool:
         """Become a reflink of `path`; False where the file system cannot do that."""
         with open(path, "rb") as source:
             try:

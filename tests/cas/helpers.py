@@ -1,11 +1,13 @@
 import hashlib
 import os
 import random
+import sys
 from pathlib import Path
 
 from cas.pack import LARGE
 from schemas.seals import Seal
 
+PROGRAM = Path(sys.executable).with_name("cas")
 BIG = random.Random(0).randbytes(LARGE + 17)
 FILES = {"a.txt": b"alpha\n", "empty": b"", "sub/b.txt": b"beta\n" * 50, "sub/weights": BIG}
 

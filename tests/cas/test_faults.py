@@ -16,10 +16,9 @@ import pytest
 from cas import Store, mirrors, space
 from cas.merge import merge
 from tests.cas.child import UNTOUCHED
-from tests.cas.helpers import BIG, FILES, contents, digest, flip, packs, seal, write
+from tests.cas.helpers import BIG, FILES, PROGRAM, contents, digest, flip, packs, seal, write
 from tests.conftest import need
 
-PROGRAM = Path(sys.executable).with_name("cas")
 EVERYTHING = set(map(digest, FILES.values()))
 
 

@@ -57,6 +57,12 @@ def test_an_unclear_manifest_names_its_line(data, cause):
         manifest.parse(data, "m")
 
 
+def test_white_space_after_a_name_is_ignored_unless_a_file_has_it(store, folder, tmp_path):
+    listing = CLEAN.replace("\n", " \t\n") + f"{digest(b'x')}  a.txt \n"
+    write(tmp_path, {"SUMS": listing.encode(), "data/a.txt ": b"x"})
+    assert store.put(folder, manifest="SUMS") == store.put(folder)
+
+
 @pytest.mark.parametrize("where", ["SUMS", "data/SUMS"])
 def test_a_snapshot_is_pinned_by_its_manifest(cas, store, folder, tmp_path, where):
     write(tmp_path, {where: CLEAN.encode()})

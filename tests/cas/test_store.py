@@ -14,7 +14,7 @@ from cas.pack import LARGE
 from schemas.canonical import encode
 from schemas.errors import Damaged, Invalid, Refused
 from schemas.store import Entry, Identity, Tree
-from tests.cas.helpers import BIG, FILES, contents, digest, flip, overwrite, packs, write
+from tests.cas.helpers import BIG, FILES, PROGRAM, contents, digest, flip, overwrite, packs, write
 
 ODD = ["two words", " lead", "line\nbreak", "back\\slash", "Case", "case", "-rf", "é", "e\u0301"]
 
@@ -267,7 +267,7 @@ def test_a_bag_passes_both_checkers(cas, store, folder):
 
 
 def test_a_closed_pipe_is_no_traceback(store, tree):
-    argv = [sys.executable, "-c", "from cas.cli import main; main()", "cat", digest(BIG)]
+    argv = [PROGRAM, "cat", digest(BIG)]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert process.stderr.read() == b""
@@ -277,3 +277,17 @@ def test_a_closed_pipe_is_no_traceback(store, tree):
 def test_help_loads_no_store():
     code = "import sys, cas.cli; sys.exit('msgspec' in sys.modules or 'cas.store' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_locale_changes_no_name(store, folder, tmp_path):
+    files = FILES | {"é/ü": b"small", "é/ß": BIG}
+    tree = store.put(write(folder, files))
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+
+    def run(*arguments):
+        return subprocess.check_output([PROGRAM, *arguments], env=ascii_only).decode()
+
+    assert run("put", "data") == f"{tree}  data\n"
+    assert "é/ü" in run("ls", tree)
+    run("get", tree, "out")
+    assert contents(tmp_path / "out") == files
