@@ -35,13 +35,13 @@ def _forwards(network: Any) -> Iterator[tuple[Any, Forward]]:
     """The engine's GPU kernels have no gradient, so they stop at the first layer that needs one."""
     kernels = network.device.type == "cuda" and engine.supports(network)
     if kernels:
-        from stages.engine import cuda  # CPU builds of torch come without Triton
+        from stages.lm import cuda  # CPU builds of torch come without Triton
     decoder = network.get_decoder()
     for layer in (decoder.embed_tokens, *decoder.layers, decoder.norm):
         if torch.is_grad_enabled() and any(weight.requires_grad for weight in layer.parameters()):
             kernels = False
         for module in layer.modules():
-            if forward := (kernels and _shim(cuda, module)) or _differentiable(module):
+            if forward := (kernels and cuda.replacement(module)) or _differentiable(module):
                 yield module, forward
 
 
@@ -49,16 +49,6 @@ def _only_at(keep: Tensor, forward: Forward, x: Tensor) -> Tensor:
     out = torch.zeros_like(x)
     out[:, keep] = forward(x[:, keep])
     return out
-
-
-def _shim(cuda: Any, module: Any) -> Any:
-    if hasattr(module, "variance_epsilon"):
-        return partial(cuda._norm, module.weight, module.variance_epsilon)
-    if hasattr(module, "gate_proj"):
-        return partial(cuda._mlp, module.gate_proj, module.up_proj, module.down_proj)
-    if hasattr(module, "q_proj"):
-        return partial(cuda._with_fused_rotary(type(module).forward), module)
-    return None
 
 
 def _differentiable(module: Any) -> Forward | None:
