@@ -25,7 +25,7 @@ class _Group(NamedTuple):
 
 class CpuExecutor(Executor):
     capacity = Capacity(rows=512, slots=64, span=PAGE)
-    granule = 4
+    heights = (*range(4, 64, 4), *range(64, 256, 16), *range(256, 513, 32))
     ahead = 0
 
     def __init__(self, model: Any) -> None:
@@ -49,7 +49,7 @@ class CpuExecutor(Executor):
             if count:
                 shapes[count, pages_for(positions[start] + count) * PAGE].append(start)
         groups = [self._group(batch, starts, *shape) for shape, starts in shapes.items()]
-        return partial(_attend, groups)
+        return partial(_attend, batch.cells(), groups)
 
     def _group(self, batch: Batch, starts: list[int], count: int, length: int) -> _Group:
         rows = torch.tensor(starts)[:, None] + torch.arange(count)
@@ -63,16 +63,24 @@ class CpuExecutor(Executor):
 
 
 def _attend(
-    groups: list[_Group], queries: Tensor, keys: Tensor, values: Tensor, scale: float
+    written: Tensor,
+    groups: list[_Group],
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    cache: Tensor,
+    scale: float,
 ) -> Tensor:
+    cache[0].index_copy_(0, written, keys)
+    cache[1].index_copy_(0, written, values)
     _, heads, dim = keys.shape
     shared = torch.unflatten(queries.float(), 1, (heads, -1))  # [rows, kv heads, sharing, dim]
     out = torch.zeros(shared.shape)
     for rows, cells, mask in groups:
         spans, count = rows.shape
         k, v = (
-            cache.index_select(0, cells).float().view(spans, -1, heads, dim).transpose(1, 2)
-            for cache in (keys, values)
+            half.index_select(0, cells).float().view(spans, -1, heads, dim).transpose(1, 2)
+            for half in cache
         )
         q = shared[rows].transpose(1, 2).flatten(2, 3)
         mixed = scaled_dot_product_attention(_fours(q), k, v, mask, scale=scale)[:, :, : q.shape[2]]

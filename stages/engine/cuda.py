@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from types import FunctionType
-from typing import Any
+from typing import Any, Self
 
 import torch
 import triton
@@ -26,25 +26,61 @@ _SLOTS = 512
 _LANES = 16
 
 
+class _Postponed:
+    """Stands in for an attention module's rotary embedding and Ministral's scaling of queries.
+
+    It notes what the module asks for, and one kernel then does both on the way into the cache.
+    """
+
+    cos: Tensor
+    sin: Tensor
+    factors: Tensor | None = None
+
+    def within(self, forward: Layer) -> Layer:
+        """The code of `forward`, with this object behind two of its global names."""
+        forward = inspect.unwrap(forward)
+        names = forward.__globals__ | {
+            "apply_rotary_pos_emb": self.rotate,
+            "get_llama_4_attn_scale": partial(self.scale, forward.__globals__),
+        }
+        return FunctionType(forward.__code__, names, None, forward.__defaults__)
+
+    def rotate(self, q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
+        self.cos, self.sin = cos.contiguous(), sin.contiguous()
+        return q, k
+
+    def scale(self, names: dict[str, Any], *arguments: object) -> Self:
+        if self.factors is None:  # they are alike in every layer
+            self.factors = names["get_llama_4_attn_scale"](*arguments)
+        return self
+
+    def to(self, dtype: torch.dtype) -> Self:
+        return self
+
+    def __rmul__(self, queries: Tensor) -> Tensor:
+        return queries
+
+
 class CudaExecutor(Executor):
-    granule = 64
+    # 464 stands for 448, where cuBLAS picks kernels that are a fifth slower on Hopper.
+    heights = (64, 128, 192, 256, 320, 384, 464, 512, 640, 768, 1024, 1280, 1536, 1792, _ROWS)
     ahead = 1
 
     def __init__(self, model: Any) -> None:
         self.products = Products(tile=256)
+        self.postponed = _Postponed()
         super().__init__(model)
         self.lanes = max(_LANES, triton.next_power_of_2(self.sharing))
         self.capacity = Capacity(_ROWS, _SLOTS, span=self.lanes // self.sharing)
         self.pool = torch.cuda.graph_pool_handle()
-        self.stream = torch.cuda.Stream(self.device)
-        self.inputs: dict[int, Tensor] = {}
-        self.graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
+        self.graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor, Tensor]] = {}
+        self.compiled = False
 
     def free_bytes(self) -> int:
         torch.cuda.empty_cache()
         # Room for activations, which graphs keep as well, for logits, and for the libraries.
         widths = 8 * _ROWS * self.config.intermediate_size + 4 * _SLOTS * self.config.vocab_size
-        reserve: int = widths * self.dtype.itemsize + 2**30
+        reserve: int = widths * self.dtype.itemsize + 3 * 2**29
         return torch.cuda.mem_get_info(self.device)[0] - reserve
 
     def replacement(self, module: Any) -> Layer | None:
@@ -57,23 +93,28 @@ class CudaExecutor(Executor):
         if hasattr(module, "gate_proj"):
             return partial(_mlp, module.gate_proj, module.up_proj, module.down_proj)
         if hasattr(module, "q_proj"):
-            return partial(_with_fused_rotary(type(module).forward), weakref.proxy(module))
+            return partial(self.postponed.within(type(module).forward), weakref.proxy(module))
         return None
 
     def attention(self, batch: Batch) -> Attend:
         rows = len(batch.tokens)
         spans = min(rows, _SLOTS + rows // self.capacity.span)
-        heads, dim = self.cell
+        (heads, dim), cells, postponed = self.cell, batch.cells(), self.postponed
+        postponed.factors = None
 
-        def attend(queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
-            queries = queries.contiguous()
+        def attend(q: Tensor, k: Tensor, v: Tensor, cache: Tensor, scale: float) -> Tensor:
+            q, (keys, values) = q.contiguous(), cache
+            kernels.place[(rows,)](
+                *(q, k.contiguous(), v.contiguous(), keys, values, cells),
+                *(postponed.cos, postponed.sin, postponed.factors, q.shape[1], heads, dim),
+            )
             kernels.attention[(spans * heads,)](
-                *(queries, keys, values, self.table, self.table.shape[1]),
+                *(q, keys, values, self.table, self.table.shape[1]),
                 *(batch.starts, batch.counts, batch.slots, batch.positions, scale),
                 *(heads, self.sharing, dim, PAGE, self.lanes),
                 num_warps=2,
             )
-            return queries
+            return q
 
         return attend
 
@@ -93,22 +134,34 @@ class CudaExecutor(Executor):
 
     def run(self, packed: Tensor) -> Tensor:
         rows, packed = packed.shape[1], packed.pin_memory()
-        if rows not in self.inputs:
-            # Probes and compilation cannot be captured, and many heights never come again.
-            self.inputs[rows] = packed.to(self.device, non_blocking=True)
-            return super().run(self.inputs[rows])
-        self.inputs[rows].copy_(packed, non_blocking=True)
+        if not self.compiled:
+            self.compiled = True
+            return super().run(packed.to(self.device))
         if rows not in self.graphs:
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.stream(self.stream):
-                graph.capture_begin(self.pool, capture_error_mode="thread_local")
-                try:
-                    self.graphs[rows] = graph, super().run(self.inputs[rows])
-                finally:
-                    graph.capture_end()
-        graph, hidden = self.graphs[rows]
+            self.graphs[rows] = self._capture(packed.to(self.device, non_blocking=True))
+        graph, inputs, hidden = self.graphs[rows]
+        inputs.copy_(packed, non_blocking=True)
         graph.replay()
         return hidden
+
+    def _capture(self, inputs: Tensor) -> tuple[torch.cuda.CUDAGraph, Tensor, Tensor]:
+        # A probe waits for its result, which it cannot do inside a graph.
+        for name, module in self.decoder.named_modules():
+            if isinstance(module, nn.Linear) and "lora_" not in name:
+                self.products.height(inputs.shape[1], module.weight)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(_capture_stream(self.device)):
+            graph.capture_begin(self.pool, capture_error_mode="thread_local")
+            try:
+                return graph, inputs, super().run(inputs)
+            finally:
+                graph.capture_end()
+
+
+@functools.cache
+def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all calls: cuBLAS keeps a workspace for each stream that it has seen."""
+    return torch.cuda.Stream(device)
 
 
 @contextmanager
@@ -127,24 +180,6 @@ def _whole_sums() -> Iterator[None]:
         torch.backends.cuda.preferred_blas_library(library)
         for name, value in before.items():
             setattr(matmul, name, value)
-
-
-@functools.cache
-def _with_fused_rotary(forward: Layer) -> Layer:
-    """An attention class's own code, with other functions behind two of its global names."""
-    forward = inspect.unwrap(forward)
-    names = forward.__globals__ | {"apply_rotary_pos_emb": _rotary}
-    if scale := names.get("get_llama_4_attn_scale"):
-        # Ministral scales queries by position, alike in every layer: compute it once a step.
-        names["get_llama_4_attn_scale"] = functools.lru_cache(maxsize=1)(scale)
-    return FunctionType(forward.__code__, names, None, forward.__defaults__, forward.__closure__)
-
-
-def _rotary(queries: Tensor, keys: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
-    q, k = (x.transpose(1, 2).contiguous() for x in (queries, keys))  # [1, rows, heads, dim]
-    _, rows, heads, dim = q.shape
-    kernels.rotary[(rows,)](q, k, cos.contiguous(), sin.contiguous(), heads, k.shape[2], dim)
-    return q.transpose(1, 2), k.transpose(1, 2)
 
 
 def _norm(weight: Tensor, epsilon: float, x: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +15,8 @@ from stages.engine.schedule import PAGE, Capacity, Scheduler, Step
 ATTENTION = "cas_run_paged"
 
 Layer = Callable[..., Any]
-# Queries [rows, heads, dim], then one layer's keys and values [cells, kv heads, dim], and a scale.
-Attend = Callable[[Tensor, Tensor, Tensor, float], Tensor]
+# New queries, keys and values, each [rows, heads, dim]; one layer's cache; the scale of the scores.
+Attend = Callable[[Tensor, Tensor, Tensor, Tensor, float], Tensor]
 
 
 class Batch(NamedTuple):
@@ -29,6 +29,10 @@ class Batch(NamedTuple):
     starts: Tensor
     counts: Tensor
     picks: Tensor
+
+    def cells(self) -> Tensor:
+        """Where each row's key and value go in a layer's cache: [2, cells, kv heads, dim]."""
+        return self.pages * PAGE + self.positions % PAGE
 
 
 class Launch(NamedTuple):
@@ -46,7 +50,7 @@ class Executor(ABC):
     """
 
     capacity: Capacity
-    granule: int  # numbers of rows are padded to multiples of this
+    heights: Sequence[int]  # rows are padded to one of these: few heights, few probes and graphs
     ahead: int  # steps launched while an earlier one is still running
 
     def __init__(self, model: Any) -> None:
@@ -67,7 +71,7 @@ class Executor(ABC):
 
     @abstractmethod
     def attention(self, batch: Batch) -> Attend:
-        """Causal attention for this batch, each span computed without regard to the others."""
+        """Stores keys and values, then attends causally, each span without regard to others."""
 
     @abstractmethod
     def replacement(self, module: Any) -> Layer | None:
@@ -111,14 +115,12 @@ class Executor(ABC):
             input_ids=tokens[None],
             position_ids=batch.positions[None],
             use_cache=False,
-            paged=(self.cache, batch.pages * PAGE + batch.positions % PAGE, self.attention(batch)),
+            paged=(self.cache, self.attention(batch)),
         ).last_hidden_state
         return hidden[0, batch.picks]
 
     def _padded(self, rows: int) -> int:
-        """Few distinct heights mean few probes and graphs; the waste stays under an eighth."""
-        granule = max(self.granule, 1 << max(rows.bit_length() - 4, 0))
-        return max(-(-rows // granule), 1) * granule
+        return next(height for height in self.heights if height >= rows)
 
     def _twin(self, module: Any) -> Any:
         twin = copy.copy(module)
@@ -140,11 +142,9 @@ def _attention(
     mask: None,
     *,
     scaling: float,
-    paged: tuple[Tensor, Tensor, Attend],
+    paged: tuple[Tensor, Attend],
     **_: Any,
 ) -> tuple[Tensor, None]:
-    cache, cells, attend = paged
-    keys, values = cache[module.layer_idx]
-    keys.index_copy_(0, cells, key[0].transpose(0, 1))
-    values.index_copy_(0, cells, value[0].transpose(0, 1))
-    return attend(query[0].transpose(0, 1), keys, values, scaling), None
+    cache, attend = paged
+    q, k, v = (x[0].transpose(0, 1) for x in (query, key, value))
+    return attend(q, k, v, cache[module.layer_idx], scaling), None

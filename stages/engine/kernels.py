@@ -31,25 +31,43 @@ def gate(gates, ups, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def _rotate(x, cos, sin, HEADS: tl.constexpr, DIM: tl.constexpr):
+def _rotate(source, target, cos, sin, HEADS: tl.constexpr, DIM: tl.constexpr):
     heads = tl.arange(0, triton.next_power_of_2(HEADS))[:, None]
-    low = x + (tl.program_id(0) * HEADS + heads) * DIM + tl.arange(0, DIM // 2)
-    a = tl.load(low, heads < HEADS).to(tl.float32)
-    b = tl.load(low + DIM // 2, heads < HEADS).to(tl.float32)
-    tl.store(low, a * cos - b * sin, heads < HEADS)
-    tl.store(low + DIM // 2, b * cos + a * sin, heads < HEADS)
+    at = heads * DIM + tl.arange(0, DIM // 2)
+    low = tl.load(source + at, heads < HEADS).to(tl.float32)
+    high = tl.load(source + at + DIM // 2, heads < HEADS).to(tl.float32)
+    tl.store(target + at, low * cos - high * sin, heads < HEADS)
+    tl.store(target + at + DIM // 2, high * cos + low * sin, heads < HEADS)
 
 
 @triton.jit
-def rotary(
-    queries, keys, cosines, sines, HEADS: tl.constexpr, KV_HEADS: tl.constexpr, DIM: tl.constexpr
+def place(
+    queries,
+    keys,
+    values,
+    cached_keys,
+    cached_values,
+    cells,
+    cosines,  # [rows, DIM], with equal halves
+    sines,
+    factors,  # [rows], or None
+    HEADS: tl.constexpr,
+    KV_HEADS: tl.constexpr,
+    DIM: tl.constexpr,
 ):
-    """In place, one program per row. The two halves of a row of `cosines` or `sines` are equal."""
-    at = tl.program_id(0) * DIM + tl.arange(0, DIM // 2)[None, :]
-    cos = tl.load(cosines + at).to(tl.float32)
-    sin = tl.load(sines + at).to(tl.float32)
-    _rotate(queries, cos, sin, HEADS, DIM)
-    _rotate(keys, cos, sin, KV_HEADS, DIM)
+    """Rotate and scale queries in place; store rotated keys, and values. One program per row."""
+    row = tl.program_id(0)
+    half = row * DIM + tl.arange(0, DIM // 2)[None, :]
+    cos, sin = tl.load(cosines + half).to(tl.float32), tl.load(sines + half).to(tl.float32)
+    factor = 1.0 if factors is None else tl.load(factors + row)
+    mine = queries + row * HEADS * DIM
+    _rotate(mine, mine, cos * factor, sin * factor, HEADS, DIM)
+
+    source, target = row * KV_HEADS * DIM, tl.load(cells + row) * KV_HEADS * DIM
+    _rotate(keys + source, cached_keys + target, cos, sin, KV_HEADS, DIM)
+    at = tl.arange(0, triton.next_power_of_2(KV_HEADS * DIM))
+    inside = at < KV_HEADS * DIM
+    tl.store(cached_values + target + at, tl.load(values + source + at, inside), inside)
 
 
 @triton.jit

@@ -21,7 +21,7 @@ class Products:
         """[..., in] to [..., out], computed in the weight's dtype and returned in that of `x`."""
         rows = x.flatten(0, -2).to(weight.dtype)
         count = rows.shape[0]
-        height = self._height(count, weight)
+        height = self.height(count, weight)
         if height == count:
             y = linear(rows, weight)
         else:
@@ -31,7 +31,7 @@ class Products:
             y += bias
         return y.to(x.dtype).view(*x.shape[:-1], -1)
 
-    def _height(self, count: int, weight: Tensor) -> int:
+    def height(self, count: int, weight: Tensor) -> int:
         """How many of `count` rows may go into one call."""
         key = (count, weight.shape, weight.dtype)
         if key not in self.heights:
@@ -39,7 +39,7 @@ class Products:
                 # A library that treats the rows of one tile differently gets them one at a time.
                 self.heights[key] = count if self._agrees(count, weight) else 1
             else:
-                tile = self._height(self.tile, weight)
+                tile = self.height(self.tile, weight)
                 self.heights[key] = count if tile > 1 and self._agrees(count, weight) else tile
         return self.heights[key]
 

@@ -14,10 +14,8 @@ from tests.conftest import need
 from tests.stages import tiny
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-CUDA = pytest.param(
-    "cuda",
-    marks=[pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")],
-)
+no_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")
+CUDA = pytest.param("cuda", marks=[pytest.mark.gpu, no_cuda])
 devices = pytest.mark.parametrize("device", ["cpu", CUDA])
 kinds = pytest.mark.parametrize("kind", tiny.KINDS)
 
@@ -107,13 +105,17 @@ def test_other_shapes_and_a_disabled_adapter(changes, device):
 @kinds
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_logits_do_not_depend_on_neighbours_order_shards_or_memory(kind, dtype, device):
-    model, draw = build(kind, device, dtype), random.Random(1)
-    lengths = [700, 64, 1, *(draw.randint(1, 140) for _ in range(77))]
-    work = [(prompt, draw.randint(1, 12)) for prompt in prompts(*lengths)]
+    check_invariance(build(kind, device, dtype), requests=80, longest=12)
+
+
+def check_invariance(model, requests, longest):
+    draw = random.Random(1)
+    lengths = [700, 64, 1, *(draw.randint(1, 140) for _ in range(requests - 3))]
+    work = [(prompt, draw.randint(1, longest)) for prompt in prompts(*lengths)]
     together = logits(model, work)
     for chosen, pages in [
-        (draw.sample(range(len(work)), len(work)), pages_for(712) + 2),
-        (range(0, len(work), 3), None),
+        (draw.sample(range(requests), 60), pages_for(700 + longest) + 2),
+        (range(0, requests, 3), None),
         *(([n], None) for n in range(4)),
     ]:
         for n, rows in zip(chosen, logits(model, [work[n] for n in chosen], pages), strict=True):
@@ -123,17 +125,54 @@ def test_logits_do_not_depend_on_neighbours_order_shards_or_memory(kind, dtype, 
 @devices
 @kinds
 def test_bf16_logits_are_as_close_to_float32_as_those_of_transformers(kind, device):
-    model = build(kind, device, torch.bfloat16)
+    check_accuracy(build(kind, device, torch.bfloat16))
+
+
+def check_accuracy(model):
     exact = copy.deepcopy(model).float()
     todo = prompts(*range(5, 640, 45))
     ours, theirs = [], []
     for prompt, rows in zip(todo, logits(model, [(prompt, 16) for prompt in todo]), strict=True):
-        ids = torch.tensor([prompt + rows.argmax(-1).tolist()[:-1]], device=device)
+        ids = torch.tensor([prompt + rows.argmax(-1).tolist()[:-1]], device=model.device)
         with torch.no_grad():
             truth = exact(input_ids=ids, logits_to_keep=16).logits[0]
             theirs.append(model(input_ids=ids, logits_to_keep=16).logits[0] - truth)
         ours.append(rows - truth)
-    assert torch.cat(ours).norm() < 1.1 * torch.cat(theirs).norm()
+    ratio = torch.cat(ours).norm() / torch.cat(theirs).norm()
+    print(f"our error is {ratio:.2f} of transformers'")
+    assert ratio < 1.1
+
+
+@pytest.mark.gpu
+@no_cuda
+def test_invariance_and_accuracy_at_the_width_of_ministral_8b():
+    """cuBLAS has other kernels for these layers, and there are more prompts than slots."""
+    heads = {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128}
+    widths = {"hidden_size": 4096, "intermediate_size": 14336, "vocab_size": 131072}
+    with torch.device("cuda"):
+        model = build("mistral3", "cuda", torch.bfloat16, initializer_range=0.02, **heads, **widths)
+    check_invariance(model, requests=600, longest=100)
+    check_accuracy(model)
+
+
+@pytest.mark.gpu
+@no_cuda
+def test_the_cublas_settings_and_the_memory_are_given_back():
+    def state():
+        matmul = torch.backends.cuda.matmul
+        return (
+            torch.backends.cuda.preferred_blas_library(),
+            matmul.allow_bf16_reduced_precision_reduction,
+            matmul.allow_bf16_reduced_precision_reduction_split_k,
+        )
+
+    model, before = build("llama", "cuda", torch.bfloat16), state()
+    held = []
+    for _ in range(3):
+        engine.generate(model, prompts(*[500] * 200), max_new_tokens=8, stop=())
+        held.append(torch.cuda.memory_allocated())
+    assert state() == before
+    assert held[2] <= held[0]
 
 
 @pytest.fixture(scope="module")
