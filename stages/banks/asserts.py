@@ -3,6 +3,7 @@
 import ast
 import builtins
 import sys
+import threading
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,11 +18,13 @@ Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 NOT_PYTHON = (SyntaxError, ValueError, RecursionError, MemoryError)
 _SCOPES = (ast.Lambda, ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp)
 _CONVERSIONS = {"bool", "dict", "frozenset", "len", "list", "set", "sorted", "str", "tuple"}
+# Threads share the warning filters and, in Python 3.11, the depth counter of ast.parse.
+_PARSING = threading.Lock()
 
 
 def parse(source: str) -> ast.Module:
     """Raises one of NOT_PYTHON; never warns about other people's escape sequences."""
-    with warnings.catch_warnings(action="ignore"):
+    with _PARSING, warnings.catch_warnings(action="ignore"):
         return ast.parse(source)
 
 

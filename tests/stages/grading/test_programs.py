@@ -1,4 +1,7 @@
+import gc
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -32,6 +35,7 @@ PASSING = {
     "in a list item": "1. Write:\n   ```python\n   def double(n):\n       return 2 * n\n   ```",
     "tags": f"[PYTHON]\n{RIGHT}\n[/PYTHON]",
     "end marker": f"{RIGHT}\n[DONE]",
+    "a further task": f"{RIGHT}\n[DONE]\nNext task.\n[BEGIN]\n{WRONG}",
     "control token": f"{RIGHT}<|im_end|>",
     "prose, no fence": f"Here's one way:\n\n{RIGHT}\n\nIt's short, isn't it?",
     "decorated, no fence": f"Try:\nimport functools\n@functools.cache\n{RIGHT}\nThat's it.",
@@ -144,3 +148,17 @@ def test_every_reference_solution_passes(shared, name, rows):
         (p.origin, g.detail) for p, g in zip(problems, grades, strict=True) if not g.correct
     ] == []
     assert len(grades) == rows
+
+
+def test_threads_that_switch_inside_the_parser_do_not_break_it():
+    def switch(phase, info):
+        time.sleep(0.001)
+
+    table = f"table = {[[[n] for n in range(40)]] * 10}\n"
+    gc.callbacks.append(switch)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            programs = set(pool.map(program_in, [table + RIGHT] * 8, [["double"]] * 8))
+    finally:
+        gc.callbacks.remove(switch)
+    assert programs == {program_in(table + RIGHT, ["double"])}
