@@ -10,15 +10,26 @@ from stages.grading.choices import lone_option, options_in
 from stages.grading.equality import Symbolic, same_value
 from stages.grading.grades import Grade, verdict
 from stages.grading.notation import tidy, words_of
+from stages.grading.replies import passages
 from stages.grading.statements import Statement, statements
 from stages.grading.values import is_words, value_in, words_in
 
 # These name no value or option, but they do withdraw an earlier one.
 _NO_SUCH = re.compile(r"\W*(?:none|neither|undefined|unknown|impossible|no solution)", re.I)
+# A model that quotes its instruction fills the box with one of these.
+_PLACEHOLDER = re.compile(r"(?:\\text)?\W*(?:(?:your |final )*answer(?: here)?|\.\.\.|\?)\W*", re.I)
 
 
 def grade_answer(assessor: Value | Choice, text: str, symbolic: Symbolic) -> Grade:
-    gold, text = assessor.answer, normalize("NFC", text)
+    for passage in passages(normalize("NFC", text)):
+        result = _grade_passage(assessor, passage, symbolic)
+        if result.reason != "no answer":
+            break
+    return result
+
+
+def _grade_passage(assessor: Value | Choice, text: str, symbolic: Symbolic) -> Grade:
+    gold = assessor.answer
     if isinstance(assessor, Choice):
         return _grade_choice(assessor, text)
     if letter := re.fullmatch(r"\(([A-E])\)|\0([A-E])", tidy(gold)):
@@ -29,7 +40,7 @@ def grade_answer(assessor: Value | Choice, text: str, symbolic: Symbolic) -> Gra
         if isinstance(answer, Grade):
             return answer
         return verdict(words_of(answer) == words_of(gold), answer)
-    answer = _last(text, value_in)
+    answer = _last(text, lambda statement: value_in(statement, gold))
     if isinstance(answer, Grade):
         return answer
     return verdict(same_value(gold, answer, symbolic), answer)
@@ -57,6 +68,8 @@ def _last(text: str, read: Callable[[Statement], str | None]) -> str | Grade:
             return Grade(
                 False, statement.text[:LONGEST_ANSWER], "different", "the answer is too long"
             )
+        if statement.form == "box" and _PLACEHOLDER.fullmatch(statement.text):
+            continue
         if answer := read(statement):
             return answer
         if statement.form != "bare" and _NO_SUCH.match(statement.text):

@@ -18,7 +18,7 @@ _FILLER = re.compile(
 )
 # A lone "A" or "I" before a word is the article or the pronoun, unless that word is a link.
 _LETTER = re.compile(
-    r"[(\[]([A-Za-z])[)\]]|([A-Za-z])(?=\)|[.:]?$|[.:,] )|([B-HJ-Z])(?=[\s,;/])"
+    r"[(\[<]{1,2}([A-Za-z])[)\]>]{1,2}|([A-Za-z])(?=\)|[.:]?$|[.:,] )|([B-HJ-Z])(?=[\s,;/])"
     r"|([AI])(?=[,;/]|\s+(?:[^a-z]|(?:and|or|because|since|as|which|is)\b))"
 )
 _LINK = re.compile(r"(?:[,/&]|\b(?:and|or)\b)(?:\s|\(?or\b|maybe|possibly|perhaps|option)*", re.I)
@@ -51,7 +51,8 @@ def options_in(statement: Statement, options: Sequence[str]) -> str | None:
     named = [letter for found in _LABEL.finditer(clause) if (letter := _letter(found)) in letters]
     if named and (statement.closing or statement.form == "phrase") and not _NEGATION.search(clause):
         return ", ".join(dict.fromkeys(named))
-    unlisted = statement.text if statement.form == "box" else None
+    # X stands for the letter in the instruction, which a model may quote.
+    unlisted = statement.text if statement.form == "box" and text.strip("()") != "X" else None
     return _by_value(statement.text or "", options) or unlisted
 
 

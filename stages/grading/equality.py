@@ -14,7 +14,7 @@ _MATRIX = re.compile(r"\\begin\{pmatrix\}((?:(?!\\begin).)*)\\end\{pmatrix\}")
 _NAME = r"\\?[A-Za-z]+(?:_\{?\w+\}?)?"
 # What may stand before "=" without being part of the answer: names, or arithmetic on numbers.
 _SUBJECT = re.compile(
-    rf"(?:{_NAME}(?:\^\{{-1\}})?)?(?:\([\w, ]+\))?|(?:[^a-zA-Z]|\\[a-z]+|[a-zA-Z]{{2,}}+| x )*+"
+    rf"(?:{_NAME}(?:\^\{{-1\}})?)?(?:\([\w\\, ]+\))?|(?: x |[^a-zA-Z]|\\[a-z]+|[a-zA-Z]{{2,}}+)*+"
     r"|\\angle \w+"
 )
 _BASED = re.compile(r"\(?(\w+?)\)?\s*(?:_\{?[\0 ]*(\w+) ?\}?|\0? ?\(?(?:in )?base[ -]*(\w+)\)?)")
@@ -23,7 +23,10 @@ _RELATION = re.compile(r"[<>]|\\(?:le|ge|ne|lt|gt)(?![a-z])")
 
 def same_value(gold: str, answer: str, symbolic: Symbolic) -> bool:
     """True if `answer` says what `gold` does; `symbolic` decides what is not settled exactly."""
-    return _same_list(_unlabelled(gold), _unlabelled(answer), symbolic)
+    gold = _unlabelled(gold)
+    # "200,100" is one number, unless a list is wanted.
+    readings = [answer, re.sub(r"(?<=\d),(?=\d{3})", ", ", answer)] if "," in gold else [answer]
+    return any(_same_list(gold, _unlabelled(text), symbolic) for text in dict.fromkeys(readings))
 
 
 def _unlabelled(text: str) -> str:

@@ -8,7 +8,7 @@ from stages.banks import Assessor, Choice, Program, Value
 from stages.grading import symbolic
 from stages.grading.answers import grade_answer
 from stages.grading.grades import Grade, verdict
-from stages.grading.statements import reply_of
+from stages.grading.replies import reply_of
 
 LONGEST_COMPLETION = 1_000_000  # characters
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 _SYMBOLS = str.maketrans(
     dict.fromkeys("\u2212\u2013\u2014", "-")
     | dict.fromkeys("\u00d7\u00b7\u22c5", r"\cdot ")
-    | dict.fromkeys('$€£¥₹¢`"\u201c\u201d', "")
+    | dict.fromkeys('$€£¥₹¢`"\u201c\u201d\u3002', "")
     | {"÷": "/", "\u2044": "/", "π": r"\pi ", "∞": r"\infty ", "±": r"\pm ", "\u222a": r"\cup "}
     | {"≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "≈": r"\approx ", "∈": r"\in ", "θ": r"\theta "}
     | {"°": r"^\circ ", "√": r"\sqrt", "∅": r"\emptyset ", "~": " ", "⟨": "(", "⟩": ")"}
@@ -26,6 +26,7 @@ _SPELLINGS = [
         (r"\\!|\\(?=%)|\\(?:pounds|euro|textdollar)|\bRs\.?|\bUSD\b", ""),
         (r"(?<![\w)])\*\*|\*\*(?![\w(])|^[*_]+|[*_]+$|__", ""),
         (r"\*\*", "^"),
+        (r"\\(?:text)?color\{\w+\}", ""),
         (r"\\pmod\s*\{\d+\}$|\\(?:begin|end)\{aligned\}", ""),
         (r"_(\d+)", r"_{\1}"),
         (r"(?<=[a-z]ty) (?=one|two|three|four|five|six|seven|eight|nine)", "-"),

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 from stages.banks.boxes import boxes
 from stages.banks.problems import LONGEST_ANSWER
+from stages.grading.replies import loop_length
 
 LOOK_BACK = 50  # statements examined, from the last
 
@@ -29,10 +30,9 @@ class Statement(NamedTuple):
     closing: bool = True  # a finished sentence, with no working straight after it
 
 
-_END_OF_TURN = re.compile(r"<\|(?:im_end|eot_id)\|>|<\|im_start\|>user|<end_of_turn>")
-_SPECIAL_TOKEN = re.compile(r"<[|\uff5c][^<>\n]{1,40}[|\uff5c]>|</?s>(?!['\"])|<eos>")
-_END_OF_THOUGHT = re.compile(r"</think(?:ing)?>|\[/THINK\]")
-_NOUN = r"(?:answer|(?:correct|right|best|final)[ ](?:option|choice|letter|statement|result))"
+_NOUN = (
+    r"(?:answer|(?:correct|right|best|final|closest)[ ](?:option|choice|letter|statement|result))"
+)
 _MARKER = re.compile(
     rf"""(?: (?<![a-z])(?=[abcfir<\#]) | ^ )  # fails at once nearly everywhere
     (?:
@@ -56,9 +56,10 @@ _NOT_A_CLAIM = re.compile(
     r"\b(?:(?:if|whether|suppose|assume|assuming|unless|(?:not|\w+n't) (?:think|believe|mean))"
     r"(?: that)?(?: the| our| my)?"
     r"(?: final| correct)?|(?:check|checking|verify|verifying|test)(?: the| our| my| this)"
-    r"|wrong|incorrect|previous|original|draft|draft's) \Z",
+    r"|wrong|incorrect|other|previous|original|draft|draft's) \Z",
     re.IGNORECASE,
 )
+_CONDITION = re.compile(r"\b(?:If|Had|Otherwise|Without)\b[^.\n]*\Z")
 _ESTIMATE = re.compile(r"approx|about |roughly |around |≈")
 # Markup between a marker and its answer.
 _LEAD = re.compile(r"(?:[\s:\uff1a>},]|[*_]{1,3}(?=[\s:]|\Z)|- (?=\D)|(?<=\n)- |```\w*)*+")
@@ -83,15 +84,14 @@ _NUMBERED_STEP = re.compile(r"\**\d+[.)]\**[ ]+\**[A-Za-z]")
 # After a sentence: no further number in its paragraph.
 _CLOSING = re.compile(r"(?:[.!][^\d\n]*|[ ]*(?=\n|</))(?:\n[ ]*\n|\n?\Z|</)")
 _CONCLUSION = re.compile(
-    r"(?:^|(?<=\. ))\**(?:Therefore|Thus|Hence|So|In total|In conclusion)\b,? "
-    r"((?:[^.]|\.(?! ))*)[.!]\**$"
+    r"(?:^|(?<=\. ))\**(?:(?P<firm>Therefore|Thus|Hence|In conclusion)|So|In total)\b,? "
+    r"(?P<claim>(?:[^.]|\.(?! ))*)[.!]\**$"
 )
-
-
-def reply_of(completion: str) -> str:
-    """The model's own turn, without control tokens and with plain line ends."""
-    turn = _END_OF_TURN.split(completion.replace("\r\n", "\n"), maxsplit=1)[0]
-    return _SPECIAL_TOKEN.sub("\n", turn).strip()
+_BOLD = re.compile(r"\*\*([^*]+)\*\*")
+_PICK = re.compile(
+    r"\b(?:corresponds to|corresponding to|matches|go with|I choose|which is|so) \**"
+    r"((?:[Oo]ption|[Cc]hoice) \**\(?[A-Z]\)?|\([A-Z]\))\**\.\**$"
+)
 
 
 def statements(text: str) -> Iterator[Statement]:
@@ -109,15 +109,24 @@ def statements(text: str) -> Iterator[Statement]:
         # A marker inside a box adds nothing to it, nor does "is the answer" just after one.
         reach = 30 if marker["after"] else 0
         if not before or found[before - 1].end + reach <= marker.start():
-            # "(A) is correct" also occurs in explanations, so any other marker outranks it.
-            places.append((-1 if marker["praise"] else marker.start(), marker))
+            places.append((-1 if _is_aside(text, marker) else marker.start(), marker))
     places.sort(key=lambda place: place[0])
+    # A loop's last round may be cut off anywhere, and says what the one before it said.
+    if places and places[-1][0] >= len(text) - loop_length(text):
+        places.pop()
     for start, place in reversed(places[-LOOK_BACK:]):
         statement = place if isinstance(place, Statement) else _read(text, place)
         # A rounded value after a box only illustrates it.
         if statement and not (starts and starts[0] < start and _is_estimate(statement)):
             yield statement
-    yield from _unmarked(_END_OF_THOUGHT.split(text)[-1].strip())
+    yield from _unmarked(text)
+
+
+def _is_aside(text: str, marker: re.Match[str]) -> bool:
+    """Explanations say "(A) is correct" and "If ..., the answer would be": others outrank them."""
+    start = marker.start()
+    supposed = "would" in marker[0] and _CONDITION.search(text, max(0, start - 200), start)
+    return bool(marker["praise"] or supposed)
 
 
 def _read(text: str, marker: re.Match[str]) -> Statement | None:
@@ -153,13 +162,18 @@ def _unmarked(text: str) -> Iterator[Statement]:
         return
     if not earlier:
         yield Statement("bare", text.removesuffix("."))
+    if pick := _PICK.search(last_line):
+        yield Statement("bare", pick[1])
     # Any line of a working may start with "So"; a paragraph of its own, or bold, is a result.
-    if conclusion := _CONCLUSION.search(last_line):
-        bold = re.findall(r"\*\*([^*]+)\*\*", conclusion[1])
-        if len(bold) == 1:
-            yield Statement("bare", bold[0])
-        if earlier.endswith("\n"):
-            yield Statement("label", conclusion[1])
+    is_paragraph = not earlier or earlier.endswith("\n")
+    conclusion = _CONCLUSION.search(last_line)
+    bold = _BOLD.findall(conclusion["claim"] if conclusion else last_line)
+    if len(bold) == 1 and (conclusion or (is_paragraph and last_line.endswith("."))):
+        yield Statement("bare", bold[0])
+    if conclusion:
+        is_firm = conclusion["firm"] and "=" not in conclusion["claim"]
+        if is_firm or earlier.endswith("\n"):
+            yield Statement("label", conclusion["claim"])
 
 
 def _matched(pattern: re.Pattern[str], text: str) -> str:

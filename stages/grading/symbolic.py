@@ -21,6 +21,8 @@ MEMORY_BYTES = 1 << 30
 # Questions to a process: enough to share the parser's caches, few enough to spread over workers.
 _BATCH = 32
 
+_COMMAND = re.compile(r"\\[a-zA-Z]+|\{pmatrix\}")
+
 Question = Callable[[], bool]
 
 
@@ -64,6 +66,10 @@ def equivalent(gold: str, answer: str) -> bool:
     """Whether two formulas are equal. It may never return: call it through `decide`."""
     import math_verify
 
+    # math-verify would read R and r as one variable.
+    letters, others = (set(re.findall("[a-zA-Z]", _COMMAND.sub("", f))) for f in (gold, answer))
+    if {letter.swapcase() for letter in letters - others} & (others - letters):
+        return False
     expected, given = _parse(gold), _parse(answer)
     if expected is None or given is None or _differ(expected, given):
         return False
@@ -89,8 +95,10 @@ def _differ(expected: Any, given: Any) -> bool:
 
 def _parse(formula: str) -> Any:
     import math_verify
+    import sympy  # type: ignore[import-untyped]
 
     exact = re.sub(r"\d*\.\d+", lambda found: f"({Fraction(found[0])})", formula)
+    exact = exact.replace(";;", r"\\")
     # Its own clean-up would drop variables that are named like units.
     plain = math_verify.LatexNormalizationConfig(
         basic_latex=True, units=False, malformed_operators=True, nits=False, boxed="none"
@@ -99,7 +107,10 @@ def _parse(formula: str) -> Any:
     parsed = math_verify.parse(
         f"${exact}$", [config], "no_fallback", "first_match", parsing_timeout=0
     )
-    return parsed[0] if parsed else None
+    if not parsed:
+        return None
+    # Its parser takes the imaginary unit for a variable.
+    return parsed[0].subs({s: sympy.I for s in parsed[0].free_symbols if str(s) == "i"})
 
 
 def _warm_up() -> None:

@@ -33,8 +33,12 @@ _ALTERNATIVE = re.compile(r"(?:\b(?:and|or)(?: (?:maybe|possibly|perhaps|about))
 _AFTER_UNIT = re.compile(r"(?:,|\b(?:in|on|of|to|for|than)\b).*")
 _CIRCUMSTANCES = {"for", "in", "after", "over", "per", "from", "with", "on", "the", "all", "every"}
 _RESULT = re.compile(r"(?:\s=|,? which (?:is|equals|gives))\s(?!.*\s=\s)")
+_OUT_OF = re.compile(r"(\d) out of (\d+\**)$")  # "5 out of 8 pupils" is a count
+_BOXED_SENTENCE = re.compile(r"\\text\{([A-Z][a-z]+ [^{}]*)\}")
+_UNKNOWNS = re.compile(r"(?:[$(){}+*/ -]|\\[()]|[a-zA-Z]{1,2}(?![a-zA-Z]))+")
 _REMARK = re.compile(
     r"(?:not|correct|right|wrong|incorrect|consistent|reasonable|verified|confirmed|unique|"
+    r"clear|obvious|unchanged|"
     r"as|in|given|based|one of|the same|what|that)\b",
     re.IGNORECASE,
 )
@@ -69,18 +73,28 @@ def words_in(statement: Statement, gold: str) -> str | None:
     if not re.search(r"\bor\b", text):
         text = re.split(r",|\s\(", _main_clause(text))[0]
     if statement.form == "label" and statement.closing and " not " not in (statement.text or ""):
-        text = text.rpartition(" is ")[2]
+        subject = re.split(" (?:is|was|has|had) the ", text)[0]
+        text = subject if words_of(subject) == words_of(gold) else text.rpartition(" is ")[2]
     is_long = len(text.split()) > len(gold.split()) + 3
     if not text or _REMARK.match(text) or (is_long and statement.form != "phrase"):
         return None
     return text
 
 
-def value_in(statement: Statement) -> str | None:
+def value_in(statement: Statement, gold: str) -> str | None:
     """The value that a statement gives as its answer; None if it gives none."""
-    text = statement.text or ""
     if statement.form == "box":
-        return text
+        sentence = _BOXED_SENTENCE.fullmatch(statement.text or "")
+        return (sentence and _value_in_prose(Statement("label", sentence[1]))) or statement.text
+    value = _value_in_prose(statement)
+    # "The answer is $n$" names the unknown and gives it no value.
+    if value and _UNKNOWNS.fullmatch(value):
+        return value if set(re.findall("[a-zA-Z]", value)) <= set(tidy(gold)) else None
+    return value
+
+
+def _value_in_prose(statement: Statement) -> str | None:
+    text = _OUT_OF.sub(r"\1/\2", statement.text or "")
     text = _SPOKEN.sub(lambda found: _SIGNS[found[0]], _FILLER.sub("", text, count=1))
     clause = _main_clause(text)
     runs = _runs(clause)
@@ -100,7 +114,7 @@ def value_in(statement: Statement) -> str | None:
             return _listed(runs)
     if statement.form == "phrase" and first.before[:1] != ["that"]:
         result = _RESULT.search(text)
-        return value_in(Statement("phrase", text[result.end() :])) if result else None
+        return _value_in_prose(Statement("phrase", text[result.end() :])) if result else None
     return _in_sentence(runs) if statement.closing else None
 
 
@@ -117,7 +131,7 @@ def _in_sentence(runs: list[_Run]) -> str | None:
         lambda run: "=" in run.formula,
         lambda run: run.before[-1:] in (["is"], ["are"], ["be"], ["equals"]),
         lambda run: not _CIRCUMSTANCES & set(run.before[-1:]),
-        lambda run: run.before[-2:-1] != ["to"],
+        lambda run: run.before[-2:-1] not in (["to"], ["by"], ["after"]),
     ):
         amounts = [index for index in amounts if is_better(runs[index])] or amounts
     return _listed(runs[amounts[0] :]) if len(amounts) == 1 else None
@@ -139,7 +153,7 @@ def _listed(runs: list[_Run]) -> str:
             break
     # "120 minutes, or 2 hours" says one thing twice.
     units = [quantity(tidy(item)).unit for item in items]
-    if len(units) == 2 and all(units) and units[0] != units[1] and "or" in runs[0].after:
+    if len(units) >= 2 and all(units) and units[0] != units[1] and "or" in runs[0].after:
         return items[0]
     return ", ".join(items)
 

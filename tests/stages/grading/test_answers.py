@@ -117,6 +117,34 @@ STATED = [
     "\\boxed{18}\nLet us check our answer: $18 - 9 = 9$.",
     "\\boxed{18}\nTo one figure, the answer is approximately 20.",
     "\\boxed{18}\nThe answer is one of the roots.",
+    "\\boxed{18}\nSo the answer is $a + b$, as claimed.",
+    "\\boxed{18}\nI was to write \\boxed{your answer}.",
+    "\\boxed{18}. If none were eaten, the answer would be 20.",
+    "\\boxed{18}\n```python\nanswer = 2\nprint(f'The answer is {answer * 9}')\n```",
+    # a further question that a base model invents, and questions that are steps
+    "#### 18\n\nQuestion: What is 4 times 5?\n#### 20",
+    "The answer is 18.\n\nQ: What is 4 times 5?\nA: The answer is",
+    "Problem: Eggs.\n\\boxed{18}\n\n**Problem:** Hens.\n\\boxed{20}",
+    "\\boxed{18}.Human: What is 4 times 5?\nAssistant: \\boxed{20}",
+    "\\boxed{18}<|endoftext|>Four fives make \\boxed{20}.",
+    "Let me restate it.\nQuestion: What does she make?\n#### 18",
+    "Q: How many are left?\nA: 9\nQ: What does she make?\nA: 18",
+    # loops that run into the limit on tokens
+    "The answer is 18.\n" * 5 + "The answer is",
+    "The answer is 18.\n" * 5 + "The answer is 1",
+    # the reply outranks the thinking
+    "<think>Say the answer is 20. No.</think>\n18",
+    "<think>It is \\boxed{18}.</think>\nTo begin, we",
+    # conclusions and sentences
+    "Nine are left.\nTherefore, she makes $18 a day.",
+    "Nine are left.\n\nShe makes **$18** from 9 eggs.",
+    "Answer: She makes $18 by selling 9 eggs.",
+    "\\boxed{\\text{She makes 18 dollars}}",
+    "\\boxed{\\color{blue}{18}}",
+    "If we round, the answer would be 18.",
+    "The answer is 9 x 2 = 18.",
+    "The answer is 18 out of 20 pupils.",
+    "The answer is 18 inches, or 1 foot and 6 inches.",
     # corrections
     "\\boxed{20}\nWait, the answer is 18.",
     "The answer is 20.\nOn reflection: \\boxed{18}",
@@ -183,6 +211,10 @@ NOT_STATED = [
     "\\boxed{18}. No, the answer is",
     "\\boxed{18}. No, the answer is $\\frac{3}{",
     "The answer is 18.\nThe answer is 20.",
+    "The answer is 18 out of 20.",
+    "Nine are left.\nThus she makes 9 * 2 = 18.",
+    "#### 20\n\nQuestion: What is 9 times 2?\n#### 18",
+    "<think>Say the answer is 18. No.</think>\n20",
 ]
 
 EQUAL = [
@@ -250,6 +282,11 @@ EQUAL = [
     (r"\sqrt{3 + 2\sqrt2}", r"1 + \sqrt2"),
     ("1024", "2^{10}"),
     ("6 - 5i", "-5i + 6"),
+    ("-i", "1/i"),
+    ("100, 200", "200,100"),
+    ("(3,4]", r"4 \ge x > 3"),
+    ("(1,2)", r"(r, \theta) = (1, 2)"),
+    (VECTOR, r"\frac13 \begin{pmatrix} -1 \\ 6 \end{pmatrix}"),
     ("x^3+3x-6", "3x + x³ - 6"),
     ("(a+5)(b+2)", "(b + 2)(a + 5)"),
     ("2m + 2h", "2(h + m)"),
@@ -295,6 +332,8 @@ UNEQUAL = [
     (MATRIX, r"\begin{pmatrix} 1 & 3 \\ 2 & 4 \end{pmatrix}"),
     (MATRIX, "(1,2,3,4)"),
     ("2k", "2"),
+    ("3R^2", "3r^2"),
+    ("58,500", "500, 58"),
     ("2", "2k"),
     ("p - q", "q - p"),
     (r"\sin xy", r"\sin ab"),
@@ -357,6 +396,11 @@ CHOSEN = [
     "The answer is (A). No, the answer is (C).",
     "The answer is (C). The answer is a noble gas.",
     "The answer is (C).\nA: iron is a metal\nB: water is a compound",
+    "C\n\nQuestion: Which is a metal?\nA. iron\nB. neon\nAnswer: A",
+    "The closest option is <C>.",
+    "It is neon, which corresponds to option (C).",
+    "The answer is (C). The other answers are (A), (B) and (D).",
+    "\\boxed{C}, in the form \\boxed{X}",
     'The answer is (C). I end with "The answer is (X)."',
 ]
 NOT_CHOSEN = [
@@ -405,14 +449,14 @@ def test_a_number_that_is_not_the_answer_does_not_count(completion):
 
 @pytest.mark.parametrize(("gold", "answer"), EQUAL)
 def test_equal_values(gold, answer):
-    assert correct(Value(gold), f"So $\\boxed{{{answer}}}$.")
-    assert correct(Value(gold), f"The final answer is ${answer}$. I hope it is correct.")
+    texts = f"So $\\boxed{{{answer}}}$.", f"The final answer is ${answer}$. I hope it is correct."
+    assert [result.correct for result in grade([(Value(gold), t) for t in texts])] == [True] * 2
 
 
 @pytest.mark.parametrize(("gold", "answer"), UNEQUAL)
 def test_unequal_values(gold, answer):
-    assert not correct(Value(gold), f"So $\\boxed{{{answer}}}$.")
-    assert not correct(Value(gold), f"The answer is {answer}.")
+    texts = f"So $\\boxed{{{answer}}}$.", f"The answer is {answer}."
+    assert [result.correct for result in grade([(Value(gold), t) for t in texts])] == [False] * 2
 
 
 @pytest.mark.parametrize("completion", CHOSEN)
@@ -464,6 +508,9 @@ def test_the_right_text_under_another_letter_is_right():
         (r"\frac{3}{4}", "The answer is 3/4 of the pie."),
         ("3.5", "The answer is 3.5. That is all."),
         ("-5", "Answer: -5"),
+        ("5/8", "The answer is 5 out of 8."),
+        ("p - q", "The answer is $p - q$."),
+        (r"\text{Navin}", "Answer: Navin has the highest speed."),
         ("-5", "**Answer:** -$5"),
         ("1250", "A: 1,250"),
         ("-5", "The answer is negative 5."),
