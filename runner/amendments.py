@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from cas import Store
-from runner import changes, closing, inputs, lifecycle, openings, planning, preflight
+from runner import changes, inputs, lifecycle, openings, planning, preflight
 from runner.runs import Run, read_binding
 from runner.snapshot import parse
 from schemas.canonical import digest_of
 from schemas.errors import Refused
 from schemas.plan import Amendment, Plan, Stage
+
+_FREE = ("target", "code", "preload", "parameters", "key_orders", "environment", "resources")
 
 
 def amend(run: Run, reason: str) -> Run:
@@ -24,7 +26,7 @@ def amend(run: Run, reason: str) -> Run:
     if faults := list(forbidden_changes(store, run.plan, wanted)):
         raise Refused(
             "an amendment changes only code, parameters, environment and resources, but this one "
-            f"changes {'; '.join(faults)}. Undo that, or start an experiment with a new name"
+            f"changes {'; '.join(faults)}. Undo that; {preflight.ANEW}"
         )
     pairs = [
         (old, _amended(run, old, new))
@@ -59,8 +61,7 @@ def forbidden_changes(store: Store, old: Plan, new: Plan) -> Iterator[str]:
         yield "the names or the order of the stages"
         return
     for before, after in zip(old.stages, new.stages, strict=True):
-        free = ("target", "code", "preload", "parameters", "environment", "resources")
-        rest = replace(after, **{field: getattr(before, field) for field in free})
+        rest = replace(after, **{field: getattr(before, field) for field in _FREE})
         yield from (f"{before.name}: {each}" for each in changes.between(store, before, rest))
 
 
@@ -69,9 +70,8 @@ def _check_allowed(run: Run) -> None:
     if not run.frozen:
         raise Refused(f"experiment {name} is not frozen; just edit it")
     if not run.plan.amendable:
-        raise Refused(f"the plan of {name} forbids amendment; a new experiment needs a new name")
-    if closing.read(run):
-        raise Refused(f"experiment {name} has ended; a new one needs a new name")
+        raise Refused(f"the plan of {name} forbids amendment; {preflight.ANEW}")
+    preflight.check_open(run)
     for opening in openings.openings_of(run.store, openings.own_seals(run)).values():
         if opening.kind != "custodian":
             raise Refused(

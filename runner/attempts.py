@@ -110,11 +110,9 @@ class Slot:
         try:
             with live.create(run.store, name, sealed=sealed) as log:
                 report, usage = worker.execute(log)
-                if sealed and report.reason:
-                    log.write(f"{report.status}: {report.reason}\n".encode(errors="replace"))
         except (Error, OSError) as error:
             worker.kill("")
-            return outcomes.lost(run, run.digest, claim, f"it could not be started: {error}")
+            return outcomes.lost(run, run.digest, claim, f"its runner failed: {error}")
         if claim.slurm and self._cut_short(claim.slurm):
             report = replace(report, status="lost", reason="a signal stopped its Slurm job")
         return replace(

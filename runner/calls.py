@@ -2,20 +2,20 @@
 
 import functools
 import inspect
-import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from os import PathLike
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 import msgspec
 from msgspec.structs import replace
 
+from runner import parameters
 from runner.refs import Ref
 from runner.units import parse_size, parse_time
 from schemas.errors import Invalid
-from schemas.plan import Input, Resources
+from schemas.plan import Resources
 
-MAX_DEPTH = 32
 PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([A-Za-z_]\w*)\}")
 JOB_PLACEHOLDERS = ("out", "scratch", "shard", "shards")
 
@@ -65,8 +65,10 @@ class StageFunction:
         except TypeError as error:
             raise Invalid(f"stage function {name}: {error}") from None
         bound.apply_defaults()
-        target = (self.function.__module__, name)
-        return Call("function", target, *_sort_arguments(name, bound.arguments), self.options)
+        refs, values = _sort_arguments(name, bound.arguments)
+        for key, data in values.items():
+            parameters.check_return_trip(self.function, key, bound.arguments[key], data)
+        return Call("function", (self.function.__module__, name), refs, values, self.options)
 
 
 @overload
@@ -107,6 +109,9 @@ def resources(options: Options, what: str) -> Resources:
     """Check every option, and return those that are resources."""
     for name in sorted(options.keys() - Options.__annotations__.keys()):
         raise Invalid(f"{what}: no option {name}; there are {', '.join(Options.__annotations__)}")
+    for name in ("code", "preload"):
+        if not all(isinstance(each, str | PathLike) for each in listed(options.get(name, ()))):
+            raise Invalid(f'{what}: {name} takes a list of names, as in {name}=["name"]')
     return Resources(
         cpus=whole(options.get("cpus", 1), f"{what}: cpus", 1),
         gpus=whole(options.get("gpus", 0), f"{what}: gpus", 0),
@@ -133,7 +138,7 @@ def _sort_arguments(
 ) -> tuple[tuple[Ref, ...], dict[str, Any]]:
     """References, alone or in a list or dict, are inputs; all else is a parameter."""
     refs: list[Ref] = []
-    parameters = {}
+    values = {}
     for name, value in arguments.items():
         places: Mapping[Any, Any] = {None: value}
         if isinstance(value, list | tuple):
@@ -146,40 +151,5 @@ def _sort_arguments(
                 for key, ref in places.items()
             ]
         else:
-            parameters[name] = _plain(value, f"{owner}: parameter {name}")
-    return tuple(refs), parameters
-
-
-def _plain(value: object, what: str) -> Any:
-    """A parameter as JSON data, which is how the plan holds it."""
-    try:
-        _refuse_inexact(value, what, 0)
-        return msgspec.json.decode(msgspec.json.encode(value, order="deterministic"))
-    except (TypeError, ValueError) as error:
-        raise Invalid(
-            f"{what} cannot go into a plan ({error}); use numbers, text, lists, dicts, "
-            "dataclasses or msgspec structs, and pin(...) for a file"
-        ) from None
-
-
-def _refuse_inexact(value: object, what: str, depth: int) -> None:
-    if depth > MAX_DEPTH:
-        raise Invalid(f"{what} nests more than {MAX_DEPTH} deep; pin it as a file instead")
-    if isinstance(value, float) and not math.isfinite(value):
-        raise Invalid(f"{what} holds {value}; a plan takes finite numbers only")
-    if isinstance(value, Ref | Input | Call):
-        raise Invalid(
-            f"{what} mixes inputs with values, or is a call that was not added; pass what "
-            "pin(...) and x.add(...) return, alone or in a flat list or dict"
-        )
-    items: Iterable[object] = ()
-    if isinstance(value, dict):
-        items = value.values()
-    elif isinstance(value, list | tuple | set | frozenset):
-        items = value
-    elif isinstance(value, msgspec.Struct):
-        items = msgspec.structs.astuple(value)
-    elif hasattr(value, "__dataclass_fields__"):
-        items = [getattr(value, field) for field in value.__dataclass_fields__]
-    for item in items:
-        _refuse_inexact(item, what, depth + 1)
+            values[name] = parameters.plain(value, f"{owner}: parameter {name}")
+    return tuple(refs), values

@@ -5,7 +5,7 @@ import signal
 import time
 from contextlib import suppress
 
-from runner import closing, processes
+from runner import closing, outcomes, preflight, processes
 from runner.runs import Run
 from runner.slurm import records
 from schemas.errors import Error
@@ -14,8 +14,13 @@ from schemas.jobs import Process
 _PATIENCE = 120  # seconds for a runner to store its jobs' logs
 
 
-def cancel(run: Run) -> int:
-    """End every claimed job as lost and withdraw the queued ones. Returns how many there were."""
+def cancel(run: Run, abandon: str = "") -> int:
+    """End every claimed job as lost and withdraw the queued ones. Returns how many there were.
+
+    `abandon` is a reason to do so without proof of death, and to close a frozen experiment.
+    """
+    if abandon and run.frozen and not closing.read(run):
+        preflight.check_binding(run)
     deadline, withdrawn = time.monotonic() + _PATIENCE, 0
     claims = [run.claim(attempt)[1] for attempt in run.unfinished()]
     runners = {claim.process for claim in claims}
@@ -28,12 +33,18 @@ def cancel(run: Run) -> int:
         _terminate(runners, deadline)
     closing.reap(run)
     for attempt in run.unfinished():
-        process = run.claim(attempt)[1].process
-        if process in runners:
+        plan, claim = run.claim(attempt)
+        if abandon:
+            receipt = outcomes.lost(run, plan, claim, f"abandoned: {abandon}")
+            outcomes.finish(run, attempt.name, receipt, None)
+        elif claim.process in runners:
             raise Error(
-                f"process {process.pid} on {process.host} still holds a job; "
-                "run `cas-run cancel` on that machine"
+                f"process {claim.process.pid} on {claim.process.host} may still hold a job; cancel "
+                "it there or, if that machine or container is gone, add --abandon REASON"
             )
+    if abandon and run.frozen:
+        closing.close(run, f"abandoned: {abandon}")
+    closing.close_if_over(run)
     return len(claims) + withdrawn
 
 

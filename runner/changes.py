@@ -18,7 +18,9 @@ def between(store: Store, old: Stage, new: Stage) -> list[str]:
     """Lines such as `lora.rank: 8 -> 16`. Parameters go by their own names."""
     before, after = msgspec.json.decode(encode([old, new]))
     found = list(_fields("", before.pop("parameters"), after.pop("parameters")))
-    del before["code"], after["code"]
+    if not found and old.key_orders != new.key_orders:
+        found.append("the order of a parameter's keys")
+    del before["code"], after["code"], before["key_orders"], after["key_orders"]
     found += _fields("", before, after)
     return found + [
         f"code {path}: {_verb(*pair)}" for path, pair in _files(store, old, new).items()

@@ -3,16 +3,17 @@
 import errno
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from importlib import import_module
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from runner import parameters
 from runner.calls import PLACEHOLDER, StageFunction
-from runner.checks import comparisons
+from runner.checks import Check, comparisons
 from runner.job import Job
 from schemas.canonical import Frozen, encode
 from schemas.errors import Error, Invalid, Refused
@@ -39,6 +40,8 @@ class Order(Frozen):
     cpus: int
     arguments: tuple[Argument, ...]
     program: str  # a command's, as checked against the plan
+    search: tuple[str, ...]  # its PYTHONPATH, after the snapshot
+    sealed: bool  # whether the log is
 
 
 class Report(Frozen):
@@ -58,20 +61,23 @@ def prepare(order: Order, folder: Path) -> Callable[[], Report]:
         shard=order.shard,
         shards=len(stage.jobs),
         cpus=order.cpus,
-        scratch=folder / "job" / "tmp",
+        scratch=folder / "tmp",
         code=folder / "code",
         probe=stage.environment.probe,
     )
-    os.chdir(job.scratch)
+    os.chdir(job.code)  # a module may read a listed file as it did during planning
     if stage.kind == "command":
+        if stage.target[0].startswith("./") and not os.access(stage.target[0], os.X_OK):
+            raise Invalid(f"{stage.target[0]} is no executable file of the snapshot; use chmod +x")
         return lambda: _become(order, job)
     if stage.kind == "seed":
         return lambda: _call(_draw_seed, order, job, {})
     module, name = stage.target
     found = getattr(import_module(module), name)
     function = found.function if isinstance(found, StageFunction) else found
-    parameters = {key: _typed(function, key, value) for key, value in stage.parameters.items()}
-    return lambda: _call(function, order, job, parameters)
+    values = {k: parameters.typed(function, k, data) for k, data in parameters.of(stage).items()}
+    os.chdir(job.scratch)
+    return lambda: _call(function, order, job, values)
 
 
 def describe(error: BaseException) -> str:
@@ -79,21 +85,6 @@ def describe(error: BaseException) -> str:
     if isinstance(error, ModuleNotFoundError):
         text += "; install it or, if it is your own, list its file in code=[...]"
     return printable(text[:MAX_REASON])
-
-
-def _typed(function: Callable[..., object], name: str, value: object) -> object:
-    """A parameter as its annotation describes it, where that is a type that JSON can fill."""
-
-    def only_this() -> None: ...
-
-    only_this.__annotations__ = {name: function.__annotations__.get(name, Any)}
-    try:
-        hint = get_type_hints(only_this, function.__globals__)[name]
-        return None if value is None else msgspec.json.decode(encode(value), type=hint)
-    except (NameError, TypeError):
-        return value
-    except msgspec.ValidationError as error:
-        raise Invalid(f"parameter {name} does not fit its annotation: {error}") from None
 
 
 def _inputs(order: Order) -> dict[str, Any]:
@@ -112,13 +103,13 @@ def _inputs(order: Order) -> dict[str, Any]:
 
 
 def _call(
-    function: Callable[..., object], order: Order, job: Job, parameters: dict[str, Any]
+    function: Callable[..., object], order: Order, job: Job, values: dict[str, Any]
 ) -> Report:
     report = Report("done")
     checks = Findings().checks
     try:
         try:
-            returned = function(job, **_inputs(order), **parameters)
+            returned = function(job, **_inputs(order), **values)
         except SystemExit as leaving:
             if leaving.code:
                 raise
@@ -126,12 +117,25 @@ def _call(
         if order.stage.kind == "gate":
             checks = comparisons(returned)
             (job.out / "checks.json").write_bytes(encode(checks))
+        else:
+            _refuse_unused(returned)
     except BaseException as error:
         report = _failure(error)
     cuda = getattr(sys.modules.get("torch"), "cuda", None)
     used = range(cuda.device_count()) if cuda and cuda.is_initialized() else ()
     peak = sum(cuda.max_memory_allocated(index) for index in used) if cuda else 0
+    if order.sealed and report.status != "done":  # an error's text may quote the data
+        return Report(report.status, "its reason is in the sealed log", peak_gpu_memory=peak)
     return replace(report, findings=replace(job.findings, checks=checks), peak_gpu_memory=peak)
+
+
+def _refuse_unused(returned: object) -> None:
+    if isinstance(returned, Coroutine | Generator | AsyncGenerator):
+        raise Invalid("the stage is a generator or async, so its body never ran; use a plain def")
+    if any(
+        isinstance(item, Check) for item in (returned if type(returned) is list else [returned])
+    ):
+        raise Invalid("the stage returned checks, which only a gate's count; add it with x.gate")
 
 
 def _failure(error: BaseException) -> Report:
@@ -147,7 +151,7 @@ def _failure(error: BaseException) -> Report:
 
 
 def _draw_seed(job: Job) -> None:
-    (job.out / "seed.txt").write_text(f"{int.from_bytes(os.urandom(8)) >> 1}\n")
+    (job.out / "seed.txt").write_text(f"{int.from_bytes(os.urandom(4))}\n")
 
 
 def _become(order: Order, job: Job) -> Report:
@@ -156,9 +160,10 @@ def _become(order: Order, job: Job) -> Report:
     import signal
 
     values = {"out": job.out, "scratch": job.scratch, "shard": job.shard, "shards": job.shards}
-    values |= order.stage.parameters | _inputs(order)
+    values |= parameters.of(order.stage) | _inputs(order)
     words = [each for word in order.stage.target for each in _fill(word, values)]
-    os.chdir(shutil.copytree(job.code, job.scratch.parent / "cwd", copy_function=shutil.copy))
+    os.chdir(shutil.copytree(job.code, job.out.with_name("cwd"), copy_function=shutil.copy))
+    os.environ["PYTHONPATH"] = ":".join([os.getcwd(), *order.search])
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:

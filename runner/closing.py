@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from runner import openings, outcomes, processes
-from runner.runs import Attempt, Run, read_binding, read_plan
+from runner.runs import Attempt, Run, frozen_run, read_binding, read_plan
 from runner.slurm import records
 from runner.units import now
 from schemas.canonical import decode, digest_of, encode
@@ -107,6 +107,7 @@ def close_if_over(run: Run, *, patient: bool = False) -> None:
 def close(run: Run, *notes: str) -> None:
     """Write the closing record, unless there is one."""
     store = run.store
+    run = frozen_run(store, run.plan.name, run.file) or run  # it may have been amended meanwhile
     if read_binding(run).store != store.id:
         return
     if records.folder(run).is_dir():

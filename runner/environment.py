@@ -42,7 +42,7 @@ def record(
     probe = _planned_probe() if sandboxed else None
     digests = {name: _hash(name, folder) for name in sorted(named)}
     wanted = {_normal(name) for name in packages}
-    if interpreter := _interpreter(stage):
+    if interpreter := _interpreter(stage, folder):
         python, versions = _ask(interpreter, folder)
         return Environment(python, dict.fromkeys(wanted) | versions, digests, probe)
     for top in imports:
@@ -55,7 +55,7 @@ def check(stage: Stage, folder: Path) -> None:
     """Raise Refused, naming each difference, unless the environment is the plan's."""
     planned = stage.environment
     found: Mapping[str, str | None]
-    if interpreter := _interpreter(stage):
+    if interpreter := _interpreter(stage, folder):
         python, found = _ask(interpreter, folder)
     else:
         python, found = sys.version.split()[0], {name: _version(name) for name in planned.packages}
@@ -92,9 +92,20 @@ def _hash(name: str, folder: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _interpreter(stage: Stage) -> str | None:
-    program = outside_program(stage) or ""
-    return program if re.fullmatch(r"python[\d.]*", os.path.basename(program)) else None
+def _interpreter(stage: Stage, folder: Path) -> str | None:
+    """The Python that a command is, or starts: by its first line, or else as a shell would."""
+    if stage.kind != "command":
+        return None
+    words = [program] if (program := outside_program(stage)) else ["sh"]
+    if program:
+        with locate(program, folder).open("rb") as file:
+            first = os.fsdecode(file.readline(512))
+        words += first[2:].split() if first.startswith("#!") else []
+    names = {word: os.path.basename(word) for word in words}
+    for word in (word for word in words if re.fullmatch(r"python[\d.]*", names[word])):
+        return word
+    shell = not {"sh", "bash", "dash", "zsh"}.isdisjoint(names.values())
+    return next(filter(shutil.which, ("python", "python3")), None) if shell else None
 
 
 def _ask(interpreter: str, folder: Path) -> tuple[str, dict[str, str]]:

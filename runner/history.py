@@ -7,11 +7,9 @@ import msgspec
 
 from cas import Store
 from runner import closing
-from runner.runs import Run, frozen_run, plan_digests, prefix, read_plan
+from runner.runs import Run, frozen_run, plan_digests, prefix, read_binding, read_plan
 from runner.status import columns
-from schemas.canonical import decode
 from schemas.errors import Damaged, Error, Invalid
-from schemas.plan import Binding
 
 _DIGEST = re.compile(r"(?:sha256:)?([0-9a-f]{4,64})")
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$@]|:(?=\S)|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.")
@@ -95,7 +93,7 @@ def summary(run: Run) -> Summary:
     return Summary(
         experiment=run.plan.name,
         mode=run.mode,
-        began=_began(run),
+        began=read_binding(run, 0).time,
         plan=run.digest,
         verdict=closing.verdict(run),
         checks=len(checks),
@@ -130,13 +128,6 @@ def markdown(found: Sequence[Summary]) -> Iterator[str]:
     rows = [_HEADINGS, ["---"] * len(_HEADINGS), *(_cells(s, s.closing or "") for s in found)]
     for row in rows:
         yield "| " + " | ".join(_MARKUP.sub(r"\\\g<0>", cell) for cell in row) + " |"
-
-
-def _began(run: Run) -> str:
-    """When it was frozen or, if it is not, first run."""
-    name = f"{run.prefix}/plan.0"
-    record = run.store.ledger.get(name)
-    return decode(record.detail if record else b"", Binding, f"record {name}").time
 
 
 def _disclosures(run: Run) -> list[str]:

@@ -57,13 +57,13 @@ def contents(run: "Run", stage: Stage) -> list[tuple[str, int | str | None, list
     """For each edge, digests that change exactly when what the job would see changes."""
     found = []
     for edge in stage.inputs:
-        whole = edge.stage and not (edge.path or edge.only or run.stages[edge.stage].seal)
+        hiding = run.stages[edge.stage].seal if edge.stage else run.plan.sealed_pins
         digests = [str(attempt.receipt) for name in edge.receipts for attempt in run.results(name)]
         for read in reads(run, edge):
-            if whole or (edge.pin and not (edge.path or edge.only)):
-                digests.append(read.digest)
-            else:
-                digests.append(digest_of(_select(run.store, run.plan, edge, read.digest)))
+            part = edge.path or edge.only or hiding
+            digests.append(
+                digest_of(_select(run.store, run.plan, edge, read.digest)) if part else read.digest
+            )
         found.append((edge.argument, edge.key, digests))
     return found
 
@@ -83,6 +83,12 @@ def files(store: Store, digest: str) -> tuple[Entry, ...]:
     return (store.objects.entry(digest),) if tree is None else tree.entries
 
 
+def under(store: Store, pin: str) -> tuple[str, ...]:
+    """What a seal on this pin covers."""
+    tree = store.objects.tree(pin)
+    return (pin,) if tree is None else digests(tree.entries)
+
+
 def below(entries: Iterable[Entry], path: str) -> tuple[Entry, ...]:
     """The entries at or under `path`, relative to it."""
     cut = len(path) + 1 if path else 0
@@ -94,16 +100,16 @@ def matches(path: str, patterns: tuple[str, ...]) -> bool:
     return not patterns or any(fnmatchcase(path, each) or within(path, each) for each in patterns)
 
 
-def digests(entries: Iterable[Entry]) -> tuple[str, ...]:
+def digests(entries: Iterable[Entry], but: Iterable[str] = ()) -> tuple[str, ...]:
     """What a seal on these entries covers. Everyone knows the empty file already."""
-    return tuple(sorted({entry.sha256 for entry in entries if entry.size}))
+    return tuple(sorted({entry.sha256 for entry in entries if entry.size}.difference(but)))
 
 
 def _select(store: Store, plan: Plan, edge: Input, digest: str) -> tuple[Entry, ...]:
     entries: Iterable[Entry] = files(store, digest)
     if not edge.opening and not edge.receipts:
         paths = _sealed_paths(store, plan, edge, digest)
-        hidden = plan.sealed_pins if edge.pin else ()
+        hidden = {d for pin in plan.sealed_pins for d in under(store, pin)} if edge.pin else ()
         entries = [
             entry
             for entry in entries

@@ -1,6 +1,7 @@
 """Finds the run that an experiment file stands for, and freezes it."""
 
 import os
+import sys
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -8,14 +9,15 @@ import msgspec
 from msgspec.structs import replace
 
 from cas import Store
-from runner import inputs, local, pins, preflight
-from runner.runs import Run, frozen_run, plan_digests, prefix
+from runner import inputs, local, openings, pins, preflight
+from runner.runs import Run, frozen_run, plan_digests, prefix, read_plan
 from runner.units import now
 from runner.worker import Setup, Worker
 from schemas.canonical import encode, sha256
-from schemas.errors import Invalid, Refused
+from schemas.errors import Error, Invalid, Refused
 from schemas.jobs import Mode
 from schemas.plan import Binding, Lock, Plan, Resources
+from schemas.text import printable
 
 
 def find(store: Store, file: Path, *, rehearse: bool = False, again: str = "") -> Run:
@@ -30,18 +32,33 @@ def find(store: Store, file: Path, *, rehearse: bool = False, again: str = "") -
         else:
             with preflight.nothing_spent(f"experiment {x.name}"):
                 plan = planning.compile_plan(x, file.parent, store)
-                pins.check(plan, store)
             mode: Mode = "rehearsal" if rehearse else "working"
             return Run(store, plan, (sha256(encode(plan)),), mode, file, again)
     if rehearse:
-        raise Refused(f"experiment {run.plan.name} is frozen; rehearse under another name")
+        raise Refused(f"experiment {run.plan.name} is frozen; {preflight.ANEW}")
     run.again = again
     return run
 
 
-def view(store: Store, file: Path) -> Run:
-    """The same for reading: a working run that has been rehearsed shows its rehearsal."""
-    run = find(store, file)
+def view(store: Store, file: Path, *, or_last: bool = False) -> Run:
+    """The same for reading: a working run that has been rehearsed shows its rehearsal.
+
+    With `or_last`, files that do not compile give the store's one working experiment as last run.
+    """
+    try:
+        run = find(store, file)
+    except Error as error:
+        names = {name.split("/")[1] for name in store.ledger.names("working")}
+        if (
+            not or_last
+            or len(names) != 1
+            or file.with_suffix(".lock").exists()
+            or not file.exists()
+        ):
+            raise
+        print(f"{printable(str(error))}\nusing the plan that ran last", file=sys.stderr)
+        plans = plan_digests(store, names.pop(), frozen=False)[-1:]
+        run = Run(store, read_plan(store, plans[0]), plans, "working", file)
     rehearsal = Run(store, run.plan, run.plans, "rehearsal", file)
     return rehearsal if any(rehearsal.attempts(run.stages[name], 0) for name in run.held) else run
 
@@ -49,6 +66,8 @@ def view(store: Store, file: Path) -> Run:
 def begin(run: Run) -> None:
     """Put a working plan on record, with its seals, before its jobs run."""
     with preflight.nothing_spent(f"experiment {run.plan.name}"):
+        if not run.frozen:
+            pins.check(run.plan, run.store)
         pins.seal(run.plan, run.store, frozen=run.frozen)
         while not run.frozen:
             earlier = plan_digests(run.store, run.plan.name, frozen=False)
@@ -68,6 +87,7 @@ def freeze(store: Store, file: Path) -> Run:
         if not plan_digests(store, x.name, frozen=True):
             check_plan(Run(store, plan, (digest,), "frozen", file))
             pins.check(plan, store)
+            openings.check_holdouts(store, plan)
             wanted = [name for name, step in x.steps.items() if step.precheck]
             _precheck(Run(store, plan, (digest,), "working", file), wanted)
             pins.seal(plan, store, frozen=True)
@@ -99,7 +119,7 @@ def bind(store: Store, plan: Plan, index: int, *, frozen: bool) -> bool:
         f"{prefix(plan.name, frozen=frozen)}/plan.{index}",
         store.put_bytes(encode(plan)),
         holds=[*plan.pins, *(stage.code for stage in plan.stages)],
-        detail=Binding(store.id, now()),
+        detail=Binding(store.id, now(), printable(str(store.root.resolve()))),
     )
 
 

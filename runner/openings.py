@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from cas import Store
 from runner import pins
 from runner.inputs import View
-from runner.runs import Run, frozen_run
+from runner.runs import Run, frozen_run, read_binding
 from runner.units import now
 from schemas.canonical import decode
 from schemas.errors import Refused
@@ -46,6 +46,29 @@ def check_pins(run: Run, stage: Stage) -> None:
     for edge in stage.inputs:
         if edge.pin and edge.opening:
             _allow(run, edge, _seal_of(run, edge, edge.pin), claim)
+
+
+def check_holdouts(store: Store, plan: Plan) -> None:
+    """Refuse to freeze a plan that opens a holdout which it could never be given."""
+    for edge in (edge for stage in plan.stages for edge in stage.inputs):
+        if edge.pin and edge.opening:
+            _refuse_holdout(store, edge, pins.seal_on(store, plan, edge.pin, frozen=True))
+
+
+def keepers(store: Store, seal: Seal, edge: Input, others: Iterable[Seal]) -> set[str]:
+    """The experiments whose PASS this read of `seal` needs.
+
+    Bytes belong to the first frozen plan that sealed them. If that plan declares no look they
+    are its holdout, which even a custodian may read only where that plan has one too.
+    """
+    runs = [(run, s) for s in others if s.frozen and (run := frozen_run(store, s.experiment))]
+    found, left = set(), set(seal.files)
+    for run, other in sorted(runs, key=lambda pair: read_binding(pair[0], 0).time):
+        if other.label in run.plan.seal_labels and left.intersection(other.files):
+            left.difference_update(other.files)
+            if run.plan.reads_of(other.label).isdisjoint({"look", edge.opening}):
+                found.add(other.experiment)
+    return found - {seal.experiment}
 
 
 def record(run: Run, views: Iterable[View], claim: str) -> None:
@@ -100,9 +123,9 @@ def _allow(run: Run, edge: Input, seal: Seal, claim: str) -> bool:
             f"{edge.label} is sealed by the frozen experiment {frozen[0].experiment}; "
             "rehearse on stand-in data"
         )
+    _refuse_holdout(run.store, edge, seal)
     if not _looks(edge):
         return False
-    _refuse_holdout(run, edge, [other for other in frozen if other.experiment != run.plan.name])
     looks = [
         opening
         for opening in openings_of(run.store, [seal] if seal.files else []).values()
@@ -118,30 +141,17 @@ def _allow(run: Run, edge: Input, seal: Seal, claim: str) -> bool:
     return bool(looks)
 
 
-def _refuse_holdout(run: Run, edge: Input, seals: list[Seal]) -> None:
-    """Data that a frozen plan seals and never looks at is released only by that plan's PASS."""
-    keepers = {
-        seal.experiment
-        for seal in seals
-        if (keeper := frozen_run(run.store, seal.experiment))
-        and _holds_out(keeper.plan, seal.label)
-    }
-    for name in keepers:
-        closed = run.store.ledger.get(f"experiments/{name}/closing")
+def _refuse_holdout(store: Store, edge: Input, seal: Seal) -> None:
+    names = keepers(store, seal, edge, sharing(store, [seal]))
+    for name in sorted(names):
+        closed = store.ledger.get(f"experiments/{name}/closing")
         if closed and closed.digest == edge.passed:
-            closing = decode(run.store.objects.read(closed.digest), Closing, f"closing of {name}")
+            closing = decode(store.objects.read(closed.digest), Closing, f"closing of {name}")
             if closing.verdict == "PASS":
-                return
-    if keepers:
+                continue
         raise Refused(
-            f"{edge.label} is a holdout of experiment {min(keepers)}; only its PASS releases it, "
+            f"{edge.label} is a holdout of experiment {name}; only its PASS releases it, "
             'named by closing digest: x.open(..., passed="sha256:...")'
         )
-    if edge.passed:
+    if edge.passed and not names:
         raise Refused(f"{edge.label} is no frozen experiment's holdout; leave out passed=")
-
-
-def _holds_out(plan: Plan, label: str) -> bool:
-    declared = {*plan.sealed_pins, *(f"{s.name}/{path}" for s in plan.stages for path in s.seal)}
-    edges = [edge for stage in plan.stages for edge in stage.inputs]
-    return label in declared and not any(_looks(e) and within(e.label, label) for e in edges)

@@ -11,7 +11,7 @@ from runner.runs import Run, read_plan
 from runner.units import now
 from schemas.canonical import encode
 from schemas.errors import Error, Invalid
-from schemas.jobs import Account, Claim, Findings, Outcome, Receipt
+from schemas.jobs import Account, Claim, Outcome, Receipt
 from schemas.plan import Stage
 from schemas.seals import Seal
 from schemas.store import Entry, Tree
@@ -46,13 +46,8 @@ def _publish(run: Run, name: str, receipt: Receipt, out: Path | None) -> None:
     stage = next(stage for stage in plan.stages if stage.name == receipt.claim.stage)
     with run.store.batch() as batch:
         log = _put_log(run, name, batch)
-        if log_is_sealed(run, stage):
-            if log:
-                label = f"the log of {stage.name}"
-                run.store.seals.add(Seal(run.plan.name, True, label, log, (log,)))
-            if receipt.status == "failed":  # an error's text may quote the data
-                reason = "its reason is in the sealed log"
-                receipt = replace(receipt, reason=reason, findings=Findings())
+        if log and log_is_sealed(run, stage):
+            run.store.seals.add(Seal(run.plan.name, True, f"the log of {stage.name}", log, (log,)))
         receipt = replace(receipt, log=log)
         if out:
             tree = batch.put_folder(out)
@@ -99,5 +94,7 @@ def _seal(
         return
     digest = batch.put_tree(Tree(entries)) if entries[0].path else entries[0].sha256
     label = f"{stage.name}/{path}" if path else f"what {stage.name} left unfinished"
-    files = inputs.digests(entries)
+    # A copy of an input is sealed already, or must stay readable.
+    given = [] if path else [inputs.files(run.store, read.digest) for read in receipt.claim.inputs]
+    files = inputs.digests(entries, but=[entry.sha256 for found in given for entry in found])
     run.store.seals.add(Seal(run.plan.name, run.frozen, label, digest, files, receipt.output, path))

@@ -69,15 +69,27 @@ def _put(batch: Batch, path: Path, patterns: tuple[str, ...]) -> str:
 
 
 def check(plan: Plan, store: Store) -> None:
-    """Refuse a plan that would read sealed bytes through a pin without opening them."""
-    for edge in {edge for stage in plan.stages for edge in stage.inputs if edge.pin}:
+    """Refuse a plan whose pins or code snapshots would hand a job sealed bytes unopened."""
+    own = [seal_on(store, plan, digest, frozen=False) for digest in plan.sealed_pins]
+    for edge in {e for stage in plan.stages for e in stage.inputs if e.pin and not e.opening}:
         entries = inputs.visible(store, plan, edge, str(edge.pin))
         files = [(f"{edge.path}/{entry.path}".strip("/"), entry.sha256) for entry in entries]
-        for seal in () if edge.opening else store.seals.covering(edge.pin, files):
-            raise Refused(
-                f"pin {edge.label} holds data that experiment {seal.experiment} sealed as "
-                f"{seal.label}; leave that out, or read it with x.open(x.seal(pin(...)))"
-            )
+        # The plan's own job may copy a pin to a sealed path; that does not seal the pin from it.
+        for seal in store.seals.covering(edge.pin, files):
+            if seal.experiment != plan.name or not seal.tree:
+                raise _sealed(f"pin {edge.label}", seal)
+    sealed = {digest: seal for seal in (*store.seals.all(), *own) for digest in seal.files}
+    for stage in {stage.code: stage for stage in plan.stages}.values():
+        for entry in inputs.files(store, stage.code):
+            if entry.sha256 in sealed:
+                raise _sealed(f"{entry.path} in the code of {stage.name}", sealed[entry.sha256])
+
+
+def _sealed(what: str, seal: Seal) -> Refused:
+    return Refused(
+        f"{what} holds data that experiment {seal.experiment} seals as {seal.label}; leave that "
+        "out, or read it with x.open(x.seal(pin(...)))"
+    )
 
 
 def seal(plan: Plan, store: Store, *, frozen: bool) -> None:
@@ -86,9 +98,7 @@ def seal(plan: Plan, store: Store, *, frozen: bool) -> None:
 
 
 def seal_on(store: Store, plan: Plan, digest: str, *, frozen: bool) -> Seal:
-    tree = store.objects.tree(digest)
-    files = (digest,) if tree is None else inputs.digests(tree.entries)
-    return Seal(plan.name, frozen, digest, digest, files)
+    return Seal(plan.name, frozen, digest, digest, inputs.under(store, digest))
 
 
 def _download(source: str, patterns: tuple[str, ...]) -> Path:

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from cas import Store
 from runner import environment, pins
-from runner.experiment import Experiment, Step
+from runner.experiment import Experiment
 from runner.origins import TOOL
-from runner.snapshot import Finder
+from runner.snapshot import Finder, leading_imports
 from schemas.errors import Error, Invalid
 from schemas.plan import Plan, Stage
 from schemas.store import Entry, Tree
@@ -30,12 +30,13 @@ def load(file: Path) -> Experiment:
     sys.path.insert(0, str(file.parent))
     sys.dont_write_bytecode = True  # a cached module would hide an edit that keeps size and time
     spec = importlib.util.spec_from_file_location(file.stem, file)
-    if spec is None or file.stem in sys.stdlib_module_names:
+    if spec is None or "." in file.stem or file.stem in sys.stdlib_module_names:
         raise Invalid(f"{file.name} cannot be an experiment file; name it like experiment.py")
     module = sys.modules[file.stem] = importlib.util.module_from_spec(spec)
     try:
         with chdir(file.parent), redirect_stdout(sys.stderr):
             exec(compile(file.read_bytes(), file, "exec"), vars(module))
+            sys.path[:] = [os.path.abspath(entry) for entry in sys.path]
     except (Exception, SystemExit) as error:
         raise _placed(error, file) from None
     made = {value for value in vars(module).values() if isinstance(value, Experiment)}
@@ -60,7 +61,10 @@ def compile_plan(x: Experiment, folder: Path, store: Store) -> Plan:
             stage, options = step.stage, step.options
             modules = stage.target[:1] if stage.kind in ("function", "gate") else ()
             files, imports = finder.collect([*modules, *stage.preload], x.listed_code(step))
-            _refuse_unlisted(step, files, folder)
+            if stage.kind == "command":
+                _refuse_unlisted(stage, files, x.files, folder)
+            elif modules:
+                _refuse_absent_imports(stage, files)
             entries |= {file: batch.put_file(file) for file in set(files.values()) - entries.keys()}
             tree = Tree(tuple(replace(entries[files[path]], path=path) for path in sorted(files)))
             found = environment.record(
@@ -89,18 +93,25 @@ def _refuse_shadows(folder: Path) -> None:
             )
 
 
-def _refuse_unlisted(step: Step, files: dict[str, Path], folder: Path) -> None:
-    """A command runs beside its snapshot, where no other file of the folder exists."""
-    stage = step.stage
-    if stage.kind != "command":
-        return
-    for word in stage.target[1 if environment.outside_program(stage) else 0 :]:
+def _refuse_unlisted(stage: Stage, files: dict[str, Path], named: list[str], folder: Path) -> None:
+    """A file that a command names must be in its snapshot, or be bound as an outside file."""
+    words = [*stage.target[1 if environment.outside_program(stage) else 0 :]]
+    for word in words + [value for value in stage.parameters.values() if isinstance(value, str)]:
         path = os.path.normpath(word.rpartition("=")[2])
-        if not os.path.isabs(path) and os.path.isfile(folder / path) and path not in files:
+        if os.path.isfile(folder / path) and path not in (named if os.path.isabs(path) else files):
             raise Invalid(
-                f"stage {stage.name}: the command names {path}, which its job would not see; "
-                "list it in code=[...], or pin it as an input"
+                f"stage {stage.name}: the command names {path}, which the plan would not bind; "
+                "pin it as an input, or give its relative path and list that in code=[...]"
             )
+
+
+def _refuse_absent_imports(stage: Stage, files: dict[str, Path]) -> None:
+    """The imports that open a stage function run only after the claim, so look for them now."""
+    module, function = stage.target
+    file = files.get(f"{module.replace('.', '/')}.py")
+    for name in leading_imports(file.read_bytes(), function) if file else ():
+        if importlib.util.find_spec(name) is None:
+            raise Invalid(f"stage {stage.name} imports {name}, which is not installed; install it")
 
 
 def _placed(error: BaseException, file: Path) -> Error:

@@ -1,14 +1,17 @@
 """The checks that come before a claim. Each raises Refused, and none spends anything."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+from cas import Store
 from runner import environment, inputs, machine, openings, space
 from runner.runs import Run, read_binding
 from runner.worker import must_confine
 from schemas.canonical import encode
 from schemas.errors import Error, Invalid, Refused
 from schemas.plan import Stage
+
+ANEW = "a new experiment needs a new name, in a folder without this one's lock file"
 
 
 class Taken(Refused):
@@ -45,18 +48,28 @@ def next_attempt(run: Run, stage: Stage, shard: int) -> int:
     return len(attempts) + 1
 
 
+def check_open(run: Run) -> None:
+    if run.store.ledger.get(f"{run.prefix}/closing"):
+        raise Refused(f"experiment {run.plan.name} has ended; {ANEW}")
+    if run.store.ledger.get(f"{run.prefix}/plan.{len(run.plans)}"):
+        raise Refused(f"experiment {run.plan.name} has just been amended; give the command again")
+
+
 def check_binding(run: Run) -> None:
     """A frozen plan runs only while it is the latest, is open, and is in its own store."""
-    name, ledger = run.plan.name, run.store.ledger
-    if ledger.get(f"{run.prefix}/closing"):
-        raise Refused(f"experiment {name} has ended; a new one needs a new name")
-    if ledger.get(f"{run.prefix}/plan.{len(run.plans)}"):
-        raise Refused(f"experiment {name} has just been amended; give the command again")
-    if (home := read_binding(run).store) != run.store.id:
+    check_open(run)
+    name, binding, here = run.plan.name, read_binding(run), run.store.root
+    if binding.store != run.store.id:
         raise Refused(
-            f"experiment {name} was frozen in store {home}, and {run.store.root} is another, which "
+            f"experiment {name} was frozen in store {binding.store}, and {here} is another, which "
             "may lack attempts; use that store or, if it is lost, `cas-run amend --adopt`"
         )
+    with suppress(Invalid, OSError):  # a store that was moved leaves no original behind
+        if not here.samefile(binding.place) and Store.open(binding.place).id == binding.store:
+            raise Refused(
+                f"{here} is a copy of {binding.place}, where experiment {name} was frozen, and "
+                "each would forget the other's attempts; run it there, or move the store whole"
+            )
 
 
 def check_ahead(run: Run, jobs: Sequence[tuple[Stage, int]], *, here: bool = True) -> None:

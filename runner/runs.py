@@ -206,7 +206,8 @@ def frozen_run(store: Store, name: str, file: Path = Path("experiment.py")) -> R
     return Run(store, read_plan(store, plans[-1]), plans, "frozen", file) if plans else None
 
 
-def read_binding(run: Run) -> Binding:
-    name = f"{run.prefix}/plan.{len(run.plans) - 1}"
+def read_binding(run: Run, index: int | None = None) -> Binding:
+    """That of plan number `index`, by default of the latest."""
+    name = f"{run.prefix}/plan.{len(run.plans) - 1 if index is None else index}"
     record = run.store.ledger.get(name)
     return decode(record.detail if record else b"", Binding, f"record {name}")

@@ -4,13 +4,13 @@ import os
 import shutil
 import stat
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from runner import processes
-from schemas.canonical import digest_of
-from schemas.errors import Refused
+from schemas.canonical import decode, encode
+from schemas.errors import Damaged, Refused
+from schemas.jobs import Process
 
 
 def root() -> Path:
@@ -23,16 +23,18 @@ def root() -> Path:
 
 
 def create() -> Path:
-    me = processes.current()
-    return Path(tempfile.mkdtemp(dir=root(), prefix=f"{_machine()}.{me.pid}.{me.started}."))
+    """The name is short, because a socket's path in TMPDIR may have only 107 bytes."""
+    folder = Path(tempfile.mkdtemp(dir=root(), prefix=""))
+    (folder / "owner").write_bytes(encode(processes.current()))
+    return folder
 
 
 def sweep() -> None:
     """Remove what killed runners left on this machine."""
-    for folder in root().glob(f"{_machine()}.*.*.*"):
-        _, pid, started, _ = folder.name.split(".")
-        if processes.started(int(pid)) != int(started):
-            remove(folder)
+    for owner in root().glob("*/owner"):
+        with suppress(OSError, Damaged):  # it is being made or removed just now
+            if processes.alive(decode(owner.read_bytes(), Process, "owner")) is False:
+                remove(owner.parent)
 
 
 def remove(folder: Path) -> None:
@@ -44,8 +46,3 @@ def remove(folder: Path) -> None:
                 if not path.is_symlink():
                     path.chmod(0o700)
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def _machine() -> str:
-    """Tells machines and containers apart where TMPDIR is shared between them."""
-    return digest_of(replace(processes.current(), pid=0, started=0))[:6]

@@ -31,9 +31,14 @@ class Finder:
         files = self._listed(listed)
         installed: set[str] = set()
         todo = set(modules)
-        for path, file in files.items():
-            if path.endswith(".py"):
-                todo |= self._imported(file, path)
+        scripts = [path for path in files if path.endswith(".py")]
+        for path in scripts:  # grows: a script imports from its own folder first
+            for name in self._imported(files[path], path):
+                beside = Path(path).with_name(f"{name.partition('.')[0]}.py").as_posix()
+                todo.add(name)
+                if beside not in files and (self.folder / beside).is_file():
+                    files[beside] = self.folder / beside
+                    scripts.append(beside)
         seen: set[str] = set()
         while todo:
             name = todo.pop()
@@ -81,6 +86,19 @@ class Finder:
                     base = resolve_name("." * node.level + (node.module or ""), package)
                     names.update(f"{base}.{alias.name}" for alias in node.names)
         return self._imports[path]
+
+
+def leading_imports(source: bytes, function: str) -> Iterator[str]:
+    """The top-level names that a function imports before it does anything else."""
+    for found in parse(source).body:
+        if isinstance(found, ast.FunctionDef) and found.name == function:
+            for node in found.body[bool(ast.get_docstring(found)) :]:
+                if isinstance(node, ast.Import):
+                    yield from (alias.name.partition(".")[0] for alias in node.names)
+                elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                    yield node.module.partition(".")[0]
+                else:
+                    break
 
 
 def parse(source: bytes) -> ast.Module:

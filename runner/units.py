@@ -25,8 +25,11 @@ def parse_time(text: object, what: str) -> int:
         written = "{}d{}h{}m{}s".format(*clock.groups("0"))
     part = rf"({_NUMBER}) *([dhms]) *"
     seconds = round(sum(float(n) * _SECONDS[unit] for n, unit in re.findall(part, written)))
-    if not re.fullmatch(f"(?:{part})+", written) or seconds < 1:
-        raise Invalid(f'{what}={text!r} is not a time limit; write "90s", "1h30m" or "02:00:00"')
+    if not re.fullmatch(f"(?:{part})+", written) or not 1 <= seconds <= 366 * 86400:
+        raise Invalid(
+            f"{what}={text!r} is not a time limit of up to a year; "
+            'write "90s", "1h30m" or "02:00:00"'
+        )
     return seconds
 
 

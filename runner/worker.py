@@ -18,9 +18,11 @@ import msgspec
 from msgspec.structs import replace
 
 import sandbox
-from runner import environment, inputs, machine, scratch, space
+from runner import environment, harvest, inputs, machine, scratch, space
 from runner.child import Argument, Order, Report
 from runner.inputs import View
+from runner.origins import is_local
+from runner.outcomes import log_is_sealed
 from runner.runs import Run
 from runner.units import show_time
 from schemas.canonical import encode
@@ -28,6 +30,7 @@ from schemas.errors import Refused
 from schemas.jobs import Usage
 from schemas.plan import Input, Plan, Stage
 from schemas.store import Entry
+from schemas.text import printable
 
 MAX_MOUNTS = 500  # each costs over a millisecond; further large files are copied
 _COPIED_BYTES = 64 << 20  # quicker to copy than to start a server with other mounts
@@ -90,20 +93,23 @@ class Worker:
         copied = [entry for entry in entries if entry.sha256 not in self._mounts]
         size = self.stage.resources.disk + sum(entry.size for entry in copied)
         space.check(self.folder, size, self.stage.resources.inodes + len(entries), "scratch space")
-        for made in (self.folder / "job", *self.folder.glob("in/*")):
+        for made in (self.folder / "job", self.folder / "tmp", *self.folder.glob("in/*")):
             scratch.remove(made)
-        for folder in (self.out, self.folder / "job" / "tmp", self.folder / "in" / "0"):
+        for folder in (self.out, self.folder / "tmp", self.folder / "in" / "0"):
             folder.mkdir(parents=True)
         sealed = [entry for view in self.views if view.edge.opening for entry in view.entries]
         self.run.store.objects.check([*sealed, *(e for e in entries if e.sha256 in self._mounts)])
         self._lay_out(sealed=False)
-        program = environment.outside_program(self.stage)
-        located = str(environment.locate(program, self.run.file.parent)) if program else ""
-        order = Order(self.stage, shard, self.setup.cpus, self._arguments(), located)
-        (self.folder / "order.json").write_bytes(encode(order))
+        (self.folder / "order.json").write_bytes(encode(self._order(shard)))
+        if self._server is None or not self.setup.confined:  # the last job could write to it
+            scratch.remove(self.folder / "code")
+            snapshot = inputs.files(self.run.store, self.setup.code)
+            self.run.store.objects.unpack(snapshot, self.folder / "code")
         if self._server is None:
             self._start()
         answer = self._ask(b"fork")
+        if self._killed:
+            raise Refused(f"{stage.job_name(shard)} did not start: {self._killed}")
         if answer[:1] != [b"ready"]:
             said = self._take_output().decode(errors="replace").strip().splitlines()[-5:]
             raise Refused(
@@ -129,7 +135,7 @@ class Worker:
             self.kill(self._killed or "the process that started it was killed")
         self._pid, wall = 0, time.monotonic() - began
         code, seconds, memory = answer[1:] or (-signal.SIGKILL, 0, 0)
-        report = self._report(int(code))
+        report = self._harvest(self._report(int(code)), log)
         usage = Usage(
             device=machine.device(self.setup.gpus),
             wall_seconds=round(wall, 3),
@@ -143,9 +149,11 @@ class Worker:
     def kill(self, reason: str) -> None:
         """End the job's processes, if any. Safe from another thread."""
         self._killed = reason
-        if pid := self._pid:
-            with suppress(ProcessLookupError):
+        with suppress(OSError):
+            if pid := self._pid:
                 os.killpg(pid, signal.SIGKILL)
+            elif self._server:  # its code may be loading, for ever
+                self._channel.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         if self._server:
@@ -182,6 +190,24 @@ class Worker:
         for entry in copies:
             (root / entry.path).chmod(0o555 if entry.executable else 0o444)
 
+    def _order(self, shard: int) -> Order:
+        home, program = self.run.file.parent, environment.outside_program(self.stage)
+        search = [  # a command's local code comes from its snapshot
+            str(self.out.with_name("cwd") / entry.relative_to(home))
+            if entry.is_relative_to(home) and is_local("", f"{entry}/")
+            else str(entry)
+            for entry in _python_path()
+        ]
+        return Order(
+            stage=self.stage,
+            shard=shard,
+            cpus=self.setup.cpus,
+            arguments=self._arguments(),
+            program=str(environment.locate(program, home)) if program else "",
+            search=tuple(search),
+            sealed=log_is_sealed(self.run, self.stage),
+        )
+
     def _arguments(self) -> tuple[Argument, ...]:
         paths: dict[Input, list[str]] = {}
         for index, view in enumerate(self.views):
@@ -195,15 +221,13 @@ class Worker:
         return tuple(arguments)
 
     def _start(self) -> None:
-        code = self.folder / "code"
-        self.run.store.objects.unpack(inputs.files(self.run.store, self.setup.code), code)
         self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         watched, self._lifeline = os.pipe()
         passed = (theirs.fileno(), watched)
         words = [sys.executable, "-Pum", "runner.forkserver", str(self.folder)]
         words += [*map(str, passed), *self.setup.preload]
         if self.setup.confined:
-            shown = [code, self.folder / "in", *self._mounts.values()]
+            shown = [self.folder / "code", self.folder / "in", *self._mounts.values()]
             words = sandbox.confine(
                 words,
                 hide=[self.run.store.root, scratch.root()],
@@ -225,14 +249,13 @@ class Worker:
     def _variables(self) -> dict[str, str]:
         variables = {name: value for name, value in os.environ.items() if name != "CAS_STORE"}
         variables.setdefault("OMP_WAIT_POLICY", "passive")  # spinning is ruinous on shared cores
-        if search := variables.get("PYTHONPATH"):
-            variables["PYTHONPATH"] = ":".join(map(os.path.abspath, search.split(":")))
         return variables | {
             **dict.fromkeys(_THREAD_VARIABLES, str(self.setup.cpus)),
             "CUDA_VISIBLE_DEVICES": ",".join(self.setup.gpus),
+            "PYTHONPATH": ":".join(map(str, _python_path())),
             "PYTHONHASHSEED": "0",
             "PYTHONUNBUFFERED": "1",
-            "TMPDIR": str(self.folder / "job" / "tmp"),
+            "TMPDIR": str(self.folder / "tmp"),
         }
 
     def _ask(self, message: bytes, *descriptors: int) -> list[bytes]:
@@ -249,6 +272,15 @@ class Worker:
             printed = output.read()
             output.truncate(0)
         return printed
+
+    def _harvest(self, report: Report, log: IO[bytes]) -> Report:
+        if self.stage.kind == "command":
+            harvest.adopt_new_files(self.out.with_name("cwd"), self.folder / "code", self.out)
+        for note, harmful in harvest.flatten(self.out, self.folder):
+            log.write(f"{printable(note)}\n".encode())
+            if harmful and report.status == "done":
+                report = replace(report, status="failed", reason=printable(note))
+        return report
 
     def _report(self, code: int) -> Report:
         if code < 0:
@@ -271,6 +303,11 @@ def must_confine(plan: Plan) -> bool:
             'To do without, and have the report say so, use Experiment(..., isolation="none")'
         )
     return needed
+
+
+def _python_path() -> list[Path]:
+    search = os.environ.get("PYTHONPATH")
+    return [Path(os.path.abspath(entry)) for entry in search.split(":")] if search else []
 
 
 @cache

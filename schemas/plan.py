@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from schemas.canonical import Digest, Frozen
+from schemas.text import within
 
 
 class Input(Frozen):
@@ -57,6 +58,7 @@ class Stage(Frozen):
     expect: tuple[Digest, ...] = ()
     attempts: int = 1
     preload: tuple[str, ...] = ()
+    key_orders: tuple[tuple[str, ...], ...] = ()  # of `parameters` and each dict in it, depth first
 
     @property
     def jobs(self) -> range:
@@ -105,8 +107,17 @@ class Plan(Frozen):
         return tuple(sorted(used | set(self.sealed_pins)))
 
     @property
+    def seal_labels(self) -> list[str]:
+        return [*self.sealed_pins, *(f"{s.name}/{path}" for s in self.stages for path in s.seal)]
+
+    @property
     def has_seals(self) -> bool:
-        return bool(self.sealed_pins) or any(stage.seal for stage in self.stages)
+        return bool(self.seal_labels)
+
+    def reads_of(self, label: str) -> set[str]:
+        """The kinds of opening that the plan declares for one of its seals."""
+        edges = (edge for stage in self.stages for edge in stage.inputs)
+        return {edge.opening for edge in edges if edge.opening and within(edge.label, label)}
 
 
 class Binding(Frozen):
@@ -114,6 +125,7 @@ class Binding(Frozen):
 
     store: str
     time: str
+    place: str = ""  # the store's folder; a copy of that folder has the same id
 
 
 class Lock(Frozen):

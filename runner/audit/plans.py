@@ -25,18 +25,8 @@ def check(dossier: Dossier) -> Iterator[str]:
     dossier.checked.append(f"the plan, and {len(dossier.plans) - 1} amendment(s)")
 
 
-def holdouts(plan: Plan) -> list[str]:
-    """The labels of what a plan seals and never looks at."""
-    looks = [e.label for stage in plan.stages for e in stage.inputs if e.opening == "look"]
-    return [label for label in _sealed(plan) if not any(within(look, label) for look in looks)]
-
-
-def _sealed(plan: Plan) -> list[str]:
-    return [*plan.sealed_pins, *(f"{s.name}/{path}" for s in plan.stages for path in s.seal)]
-
-
 def _graph(plan: Plan) -> Iterator[str]:
-    labels = _sealed(plan)
+    labels = plan.seal_labels
     lookers: dict[str, str] = {}
     earlier: set[str] = set()
     for stage in plan.stages:

@@ -1,13 +1,13 @@
 """Checks that all declared data was sealed, and that it was opened as the plan says."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from cas import Store
 from cas.errors import UNREADABLE
 from runner import inputs
 from runner.audit.dossier import Attempt, Dossier, clearly_before
-from runner.audit.plans import holdouts
-from runner.openings import describe
+from runner.openings import describe, keepers
 from runner.runs import frozen_run
 from schemas.canonical import decode, digest_of
 from schemas.errors import Damaged
@@ -42,7 +42,7 @@ def check(dossier: Dossier) -> Iterator[str]:
             ours.pop(found, None)
             if look:
                 yield from _repetition(dossier, looks, seal, found)
-                yield from _holdout(dossier, seal, edge, dossier.openings[found])
+            yield from _holdout(dossier, seal, edge, dossier.openings[found])
         elif claim in dossier.records:  # the reverse is no fault: the opening is written first
             yield f"stage {stage.name} read {seal.label}, and no opening records that"
     for name in ours:
@@ -79,8 +79,15 @@ def _coverage(dossier: Dossier) -> Iterator[str]:
             entries = inputs.below(dossier.contents.trees[attempt.output].entries, path)
             lone = len(entries) == 1 and not entries[0].path
             digest = entries[0].sha256 if lone else digest_of(Tree(entries))
-            if (attempt.output, path, digest, inputs.digests(entries)) not in found:
+            files = inputs.digests(entries, but=() if path else _given(dossier, attempt))
+            if (attempt.output, path, digest, files) not in found:
                 yield f"{path or 'the output'} of {attempt.label} was not sealed in full"
+
+
+def _given(dossier: Dossier, attempt: Attempt) -> Iterator[str]:
+    for read in attempt.claim.inputs:
+        tree = dossier.contents.trees.get(read.digest)
+        yield from inputs.digests(tree.entries) if tree else [read.digest]
 
 
 def _sealed_paths(dossier: Dossier, stage: Stage, attempt: Attempt) -> tuple[str, ...]:
@@ -143,17 +150,18 @@ def _holdout(dossier: Dossier, seal: Seal, edge: Input, look: Opening) -> Iterat
             f"seals/{digest_of(other)}" in passed.records for other in others
         ):
             yield f"the closing named for {seal.label} is no PASS of an experiment that sealed it"
-    for other in (other for other in others if other.experiment != released):
-        try:
-            keeper, since = frozen_run(store, other.experiment), _sealed_at(store, other)
-        except UNREADABLE:
-            keeper = since = None
-        if not keeper or not since:
+    known = []
+    for other in dossier.sharing(seal):
+        with suppress(*UNREADABLE):
+            if other.frozen and (since := _sealed_at(store, other)):
+                known += [other] if other == seal or clearly_before(since, look.time) else []
+                continue
+        if edge.opening == "look" and other in others and other.experiment != released:
             dossier.unchecked.append(
                 f"whether {other.experiment}, which is not here, held out {seal.label}"
             )
-        elif other.label in holdouts(keeper.plan) and clearly_before(since, look.time):
-            yield f"{seal.label} was a holdout of {other.experiment}, whose PASS is not named"
+    for keeper in keepers(store, seal, edge, known) - {released}:
+        yield f"{seal.label} was a holdout of {keeper}, whose PASS is not named"
 
 
 def _amended_after_look(dossier: Dossier, looks: Looks) -> Iterator[str]:

@@ -84,11 +84,11 @@ def open_store() -> "Store":
     return Store.open(named_store() or next(filter(Path.is_dir, above), None))
 
 
-def viewed_run() -> "Run":
+def viewed_run(*, or_last: bool = False) -> "Run":
     """The run, for commands that start nothing."""
     from runner import lifecycle
 
-    return lifecycle.view(open_store(), experiment_file())
+    return lifecycle.view(open_store(), experiment_file(), or_last=or_last)
 
 
 def chosen_shards(stage: "Stage", shard: int | None) -> list[int]:

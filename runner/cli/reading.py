@@ -1,8 +1,9 @@
 """Commands that say where an experiment stands."""
 
+import io
 import sys
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
@@ -29,7 +30,7 @@ def status(watch: bool, as_json: bool) -> None:
 
     from runner import closing, status
 
-    run = viewed_run()
+    run = viewed_run(or_last=True)
     while True:
         with suppress(Error, OSError):  # whoever may only read the store can still look
             closing.reap(run)
@@ -49,7 +50,7 @@ def status(watch: bool, as_json: bool) -> None:
 @place_options
 def logs(name: str, shard: int | None) -> None:
     """Print what a job has written to stdout and stderr."""
-    run = viewed_run()
+    run = viewed_run(or_last=True)
     stage = run.stage(name)
     shards = chosen_shards(stage, shard)
     found = {k: a for k in shards if (a := run.latest(stage, k))}
@@ -58,11 +59,12 @@ def logs(name: str, shard: int | None) -> None:
     for number, attempt in found.items():
         if len(shards) > 1:
             click.echo(f"== {stage.job_name(number)} {attempt.state}")
-        text = _log(run, name, attempt).decode(errors="replace").replace("\r\n", "\n")
-        click.echo(printable(text.replace("\r", "\n")), nl=False)
+        with io.TextIOWrapper(_log(run, name, attempt), "utf-8", "replace") as log:
+            while text := log.read(1 << 20):
+                sys.stdout.write(printable(text))
 
 
-def _log(run: "Run", name: str, attempt: "Attempt") -> bytes:
+def _log(run: "Run", name: str, attempt: "Attempt") -> BinaryIO:
     from runner import live, outcomes
 
     digest = run.receipt(attempt).log if attempt.receipt else None
@@ -71,10 +73,11 @@ def _log(run: "Run", name: str, attempt: "Attempt") -> bytes:
         raise Refused(
             f"the log of {name} is sealed, since the job read sealed data; it takes {how}"
         )
-    if digest:
-        return run.store.objects.read(digest)
-    path = live.path(run.store, attempt.name)
-    return path.read_bytes() if path.exists() else b""
+    objects = run.store.objects
+    path = objects.path(objects.entry(digest)) if digest else live.path(run.store, attempt.name)
+    if path and path.exists():
+        return path.open("rb")
+    return io.BytesIO(objects.read(digest) if digest else b"")
 
 
 @click.command()
@@ -84,7 +87,6 @@ def _log(run: "Run", name: str, attempt: "Attempt") -> bytes:
 @json_option
 def output(name: str, shard: int | None, as_json: bool) -> None:
     """Print the digest of a finished job's output tree."""
-
     run = viewed_run()
     stage = run.stage(name)
     found = []

@@ -181,22 +181,17 @@ def close(submitted: str) -> None:
     "--abandon",
     metavar="REASON",
     callback=stated,
-    help="Also close a frozen experiment for good, with NO VERDICT.",
+    help="Also give up jobs on machines out of reach, and close a frozen experiment for good.",
 )
 @place_options
 @json_option
 def cancel(abandon: str, as_json: bool) -> None:
     """Stop the jobs. A claimed job is lost; the others have spent nothing."""
     from cas.commands import show
-    from runner import cancel, closing, status
+    from runner import cancel, status
 
-    run = viewed_run()
-    if abandon and not run.frozen:
-        raise Invalid(f"experiment {run.plan.name} is not frozen, so there is nothing to abandon")
-    stopped = cancel.cancel(run)
-    closing.close_if_over(run)
-    if abandon:
-        closing.close(run, f"abandoned: {abandon}")
+    run = viewed_run(or_last=True)
+    stopped = cancel.cancel(run, abandon)
     now = status.of(run)
     show(as_json, now, [f"stopped {stopped} job(s)", *status.notes(now), *status.result(now)])
 

@@ -56,3 +56,15 @@ def test_a_plan_can_forbid_amendment(project):
     project.words(options="amend=False").run("freeze")
     project.words(options="amend=True").edit("experiment.py", '"the"', '"cat"')
     assert "forbids" in project.run("amend", "--reason", "because", code=3).stderr
+
+
+def test_a_runner_that_began_before_an_amendment_closes_with_it(project):
+    steps = "@stage\ndef a(job): mark('a'), wait_for('go'), 1 / 0\n@stage\ndef b(job, n): ..."
+    project.define(steps, 'x.add("b", b(1), after=[x.add("a", a())])').run("freeze")
+    runner = project.start("run")
+    project.await_mark("a")
+    project.edit("experiment.py", "b(1)", "b(2)")
+    project.run("amend", "--reason", "two")
+    project.mark("go")
+    assert "NO VERDICT (amended: two)" in runner.communicate()[0]
+    project.run("audit")

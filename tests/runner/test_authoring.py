@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from decimal import Decimal
+from enum import Enum
 from fractions import Fraction
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 
 from runner import Check, Experiment, Job, command, pin, stage
 from runner.units import parse_size, parse_time
-from schemas.canonical import digest_of
+from schemas.canonical import encode
 from schemas.errors import Invalid
 from schemas.plan import Environment, Input, Plan, Resources, Stage
 
@@ -43,6 +44,12 @@ def two_looks(x):
         (lambda x: work(value=nested(40)), "deep"),
         (lambda x: work([DATA, 3]), "mixes inputs"),
         (lambda x: work(work()), "not added"),
+        (lambda x: work(value=Enum("Mode", "A").A), "would reach the job as 1"),
+        (lambda x: work(value={0: "negative"}), "annotate it"),
+        (lambda x: work(value={1, 2}), "sorted list"),
+        (lambda x: x.gate("a", work(x.open(x.seal(DATA), custodian=True))), "is a look"),
+        (lambda x: x.add("a", work(), preload=[sys]), "list of names"),
+        (lambda x: x.add("a", work(), time="9999999999d"), "time limit"),
         (lambda x: work(valeu=1), "valeu"),
         (lambda x: DATA / "../up", "inside a tree"),
         (lambda x: x.add("a b", work()), "name"),
@@ -81,6 +88,13 @@ def test_a_mistake_is_named(mistake, message):
         ({"experiment.py": "\nx = (1"}, "SyntaxError"),
         ({"experiment.py": "import steps", "steps.py": "\n\n1 / 0"}, "steps.py, line 3: Zero"),
         ({"experiment.py": "x = 1"}, "0 experiments"),
+        (
+            {
+                "experiment.py": "from runner import *\n@stage\ndef a(job):\n    import absent\n"
+                "x = Experiment('x')\nx.add('a', a())"
+            },
+            "imports absent",
+        ),
         ({"experiment.py": "", "stages.py": ""}, "shadows the package stages"),
         ({"experiment.py": "", "runner/steps.py": ""}, "shadows the package runner"),
         (
@@ -166,8 +180,15 @@ def test_the_encoding_of_a_plan_is_pinned():
     one = Stage(
         "a", "function", ("m", "f"), "cd" * 32, environment, (edge,), {"é": 2e-6}, Resources()
     )
-    assert digest_of(Plan("x", (one,))) == (
-        "934c108c0b36f52073bb6718bc6f84af6148016a201711fb0c989e60e4c9098f"
+    assert encode(Plan("x", (one,))).decode() == (
+        '{"amendable":true,"amendment":null,"assessor":null,"format":1,"isolation":"bubblewrap",'
+        '"name":"x","replayable":true,"sealed_pins":[],"stages":[{"after":[],"attempts":1,'
+        f'"code":"{"cd" * 32}","environment":{{"files":{{}},"packages":{{"absent":null,'
+        '"torch":"2.6.0"},"probe":null,"python":"3.11.7"},"expect":[],"inputs":[{"argument":"data",'
+        f'"key":null,"only":[],"opening":null,"passed":null,"path":"","pin":"{"ab" * 32}",'
+        '"receipts":[],"stage":null}],"key_orders":[],"kind":"function","name":"a",'
+        '"parameters":{"é":2e-6},"preload":[],"resources":{"cpus":1,"disk":0,"gpus":0,"inodes":0,'
+        '"mem":0,"seconds":0},"seal":[],"shards":null,"target":["m","f"]}]}'
     )
 
 

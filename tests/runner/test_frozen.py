@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from runner import processes
+from runner.units import now
+from schemas.jobs import Claim, Process
 from tests.runner.conftest import until
 
 FAILS = "@stage\ndef work(job):\n    mark('ran')\n    raise ValueError('no luck')"
@@ -252,6 +254,27 @@ def test_a_copy_of_the_store_runs_nothing_until_it_adopts_the_experiment(project
     project.run("stage", "split", *there, code=3)
     project.run("amend", "--adopt", "--reason", "the first disk died", *there)
     assert "PASS (amended: the first disk died)" in project.run("run", *there).stdout
+
+
+def test_a_copied_folder_runs_nothing_but_a_moved_one_does(project, tmp_path):
+    project.words().run("freeze")
+    copy = shutil.copytree(project.folder, tmp_path / "copy")
+    assert "is a copy of" in project.run("run", "-f", copy, code=3).stderr
+    shutil.rmtree(project.store.root)
+    assert "PASS" in project.run("run", "-f", copy).stdout
+
+
+def test_a_claim_from_a_machine_out_of_reach_can_be_abandoned(project):
+    digest = project.define(FAILS, ONE_JOB).run("freeze").stdout.strip()
+    claim = Claim("work", 0, 1, "frozen", now(), Process("retired", "boot", "pid:[1]", 7, 1), ())
+    [code] = project.store.ledger.get("experiments/trial/plan.0").holds
+    project.store.ledger.create(
+        "experiments/trial/jobs/work.0.1.claim", digest, holds=[code], detail=claim
+    )
+    assert "--abandon" in project.run("cancel", code=1).stderr
+    said = project.run("cancel", "--abandon", "the machine is gone").stdout
+    assert "NO VERDICT (abandoned: the machine is gone)" in said
+    project.run("audit")
 
 
 def test_a_lock_file_names_a_plan_that_this_store_must_have(project):

@@ -30,19 +30,21 @@ def test_inputs_and_parameters_arrive_in_the_shape_that_was_passed(project):
     def nothing(job): ...
 
     @stage
-    def take(job, named, listed, empty, lora: Lora, none: Path | None = None):
+    def take(job, named, listed, empty, lora: Lora, phases, none: Path | None = None):
         seen = [{k: [p.read_text() for p in v] for k, v in named.items()}]
-        seen += [[p.name for p in listed[0]], os.listdir(empty), lora, none]
+        seen += [[p.name for p in listed[0]], os.listdir(empty), lora, phases, none]
         (job.out / "seen").write_text(str(seen))
     """
     graph = """
     a, b = (x.add(name, make(), shards=n) / "rows.jsonl" for name, n in (("a", 11), ("b", 1)))
-    x.add("take", take({"z": b, "a": a}, [b], x.add("nothing", nothing()), Lora(8, (1, 2))))
+    phases = {"warm": [{"z": 1, "b": 2}], "decay": 2}
+    x.add("take", take({"z": b, "a": a}, [b], x.add("nothing", nothing()), Lora(8, (1, 2)), phases))
     """
     project.define(steps, graph).run("run")
     named = {"z": ["0"], "a": [str(shard) for shard in range(11)]}
     assert project.output("take", "seen") == (
-        f"[{named}, ['rows.jsonl'], [], Lora(rank=8, layers=(1, 2)), None]"
+        f"[{named}, ['rows.jsonl'], [], Lora(rank=8, layers=(1, 2)), "
+        "{'warm': [{'z': 1, 'b': 2}], 'decay': 2}, None]"
     )
 
 
@@ -57,11 +59,51 @@ def test_shards_share_no_state_and_unclosed_files_are_flushed(project):
         KEPT.append(open(job.out / "seen", "w"))
         KEPT[0].write(f"{len(CALLS)} {os.listdir('.')}")
         Path("litter").touch()
+        (job.code / "litter").touch(exist_ok=False)
         mark(DRAWN)
     """
     project.define(steps, 'x.add("work", work(), shards=3)').run("run", "-j", 1)
     assert project.output("work", "seen", "--shard", 2) == "1 []"
     assert len(set(project.marks())) == 3
+
+
+def test_links_and_pipes_in_an_output_lose_no_file(project):
+    steps = """
+    @stage
+    def train(job):
+        (job.out / "step-9").mkdir()
+        (job.out / "step-9" / "weights").write_text("w")
+        for name, target in [("latest", "step-9"), ("best", "nowhere"), ("step-9/up", "..")]:
+            (job.out / name).symlink_to(target)
+        os.mkfifo(job.out / "pipe")
+    """
+    project.define(steps, 'x.add("train", train())')
+    paths = [entry.path for entry in project.store.ls(receipt(project, "train")["output"])]
+    assert paths == ["latest/weights", "step-9/weights"]
+    assert "best is left out" in project.run("logs", "train").stdout
+
+
+def test_a_runner_can_be_stopped_while_code_loads(project):
+    steps = "if 'forkserver' in sys.argv[0]:\n    mark('loading')\n    time.sleep(600)\n"
+    runner = project.define(steps + "@stage\ndef work(job): ...", 'x.add("a", work())').start("run")
+    project.await_mark("loading")
+    runner.terminate()
+    assert (runner.wait(60), project.claims()) == (3, [])
+
+
+def test_a_command_runs_its_snapshot_and_keeps_what_it_wrote_beside_it(project):
+    project.write("lib/pkg.py", "VALUE = 'frozen'")
+    project.write("scripts/near.py", "NAME = 'model.pt'")
+    project.write("scripts/go.py", "import near, pkg\nopen(near.NAME, 'w').write(pkg.VALUE)")
+    project.env["PYTHONPATH"] = "lib"
+    graph = (
+        'x.add("go", command(["sh", "-c", "python scripts/go.py"], code=["scripts/go.py", "lib"]))'
+    )
+    plan = json.loads(project.store.read(project.define("", graph).run("freeze").stdout.strip()))
+    assert "msgspec" in plan["stages"][0]["environment"]["packages"]
+    project.write("lib/pkg.py", "VALUE = 'edited'")
+    project.run("run")
+    assert project.output("go", "model.pt") == "frozen"
 
 
 def test_a_preload_serves_several_stages(project):
@@ -89,7 +131,9 @@ def test_what_a_job_started_ends_with_it(project):
         ("os._exit(0)", "failed", "status 0"),
         ("os.abort()", "lost", "signal 6"),
         ("Path('/dev/full').write_text('x')", "lost", "No space"),
-        ("os.mkfifo(job.out / 'pipe')", "failed", "could not be stored"),
+        ("(job.out / 'link').symlink_to('/usr')", "failed", "outside the job"),
+        ("yield", "failed", "never ran"),
+        ("return [Check('a', 1, '>', 2)]", "failed", "x.gate"),
         ("job.count('loss', float('nan'))", "failed", "not finite"),
         ("raise ValueError('\\x1b[2J\\udc80')", "failed", "\\x1b[2J\\udc80"),
     ],

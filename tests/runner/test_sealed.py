@@ -106,7 +106,7 @@ def test_other_jobs_find_neither_the_sealed_entry_nor_the_store(project):
     steps = """
     @stage
     def snoop(job, whole, store):
-        scratch = job.scratch.parents[2]
+        scratch = job.scratch.parents[1]
         seen = [sorted(os.listdir(whole)), os.listdir(store), len(os.listdir(scratch))]
         (job.out / "seen").write_text(str(seen))
     """
@@ -166,9 +166,74 @@ def test_only_a_named_pass_releases_a_holdout(project, answer, released):
     for name, passed in (("unnamed", None), ("named", closing)):
         later = project.sibling(name)
         graph = f'x.gate("score", score(x.open(x.seal(pin("{holdout}")), passed={passed!r})))'
-        later.define(steps, graph, name=name).run("freeze")
-        later.run("run", "--again", "no use", code=0 if passed and released else 3)
+        later.define(steps, graph, name=name)
+        for words in (["freeze"], ["run", "--again", "no use"])[: 1 + bool(passed and released)]:
+            later.run(*words, code=0 if passed and released else 3)
         assert bool(later.store.seals.openings(holdout)) == bool(passed and released)
+
+
+READER = """
+@stage
+def read(job, data):
+    mark(sorted(path.name for path in data.rglob("*")) if data.is_dir() else "read")
+
+@stage
+def judge(job, data=None): return [Check("always", 1, "==", 1)]
+"""
+
+
+def test_a_holdout_belongs_to_the_first_plan_that_sealed_it(project):
+    sealed = f'x.seal(pin("{project.store.put_bytes(b"held out")}"))'
+    project.define(READER, f'{sealed}\nx.gate("g", judge())', name="first").run("freeze")
+    usurper = project.sibling("b").define(READER, f'{sealed}\nx.gate("g", judge())', name="b")
+    usurper.run("freeze")
+    passed = usurper.run("run").stdout.split()[-1]
+    other = project.sibling("c")
+    other.define(READER, f'x.gate("g", judge(x.open({sealed}, passed="{passed}")))', name="c")
+    assert "holdout of experiment first" in other.run("freeze", code=3).stderr
+    other.define(READER, f'x.add("r", read(x.open({sealed}, custodian=True)))', name="c")
+    assert "holdout of experiment first" in other.run("run", code=3).stderr
+
+
+def test_a_later_seal_takes_no_look_from_a_frozen_plan(project):
+    sealed = f'x.seal(pin("{project.store.put_bytes(b"board")}"))'
+    project.define(READER, f'x.gate("g", judge(x.open({sealed})))', name="first").run("freeze")
+    project.sibling("b").define(READER, f'{sealed}\nx.gate("g", judge())', name="b").run("freeze")
+    project.run("run")
+    project.run("audit", "first")
+
+
+def test_a_sealed_pin_reaches_no_job_through_another_pin_or_its_code(project):
+    project.write("data/train", "train")
+    test = project.store.put(project.write("data/test/rows", SECRET).parent)
+    graph = f'x.add("r", read(pin("{project.store.put(project.folder / "data")}")))'
+    project.define(READER, graph).run("run")
+    project.define(READER, f'x.seal(pin("{test}"))\n{graph}')
+    assert "would run" in project.run("why", "r").stdout
+    project.edit("experiment.py", 'x.add("r", ', 'x.add("r", code=["."], call=')
+    assert "data/test/rows in the code" in project.run("freeze", code=3).stderr
+    project.define(READER, f'x.seal(pin("{test}"))\n{graph}').run("freeze")
+    project.run("run")
+    assert project.marks()[-2:] == ["'train']", "['train']"]
+
+
+def test_a_lost_readers_error_stays_in_the_sealed_log(project):
+    steps = PEEKS.replace('print((key / "answer")', 'raise OSError(28, (key / "answer")')
+    project.define(steps, PEEK_GRAPH + SCORE).run("freeze")
+    assert SECRET not in project.run("run", code=1).text
+    assert project.status()["jobs"][-1]["state"] == "lost"
+
+
+@pytest.mark.parametrize("name", ["key", "draft"])
+def test_a_job_that_copies_its_input_does_not_seal_it_from_itself(project, name):
+    corpus = project.store.put_bytes(b"corpus")
+    steps = f"@stage\ndef make(job, data): (job.out / {name!r}).write_text(data.read_text())"
+    project.define(steps, f'x.add("make", make(pin("{corpus}")), seal=["key"])')
+    project.run("run", code=int(name != "key"))
+    project.run("freeze")
+    project.run("run", code=int(name != "key"))
+    project.run("audit")
+    project.cas("cat", corpus, code=3 if name == "key" else 0)
 
 
 def test_receipts_and_openings_reach_a_stage(project):
@@ -177,12 +242,12 @@ def test_receipts_and_openings_reach_a_stage(project):
     with (project.folder / "steps.py").open("a") as steps:
         steps.write(
             "@stage\ndef custody(job, receipts):\n    found = read_evidence(receipts)\n"
-            "    jobs = [(r.claim.stage, r.status) for r in found.receipts.values()]\n"
+            "    jobs = sorted((r.claim.stage, r.status) for r in found.receipts.values())\n"
             "    (job.out / 'seen').write_text(str([jobs, list(found.seals), found.openings]))"
         )
     project.run("freeze")
     project.run("run")
-    jobs = [("split", "done"), ("count", "done"), ("count", "done")]
+    jobs = [("count", "done"), ("count", "done"), ("split", "done")]
     assert project.output("custody", "seen") == str([jobs, ["split/answer.txt"], ()])
     project.run("replay", "custody")
 

@@ -106,6 +106,12 @@ def test_a_failed_job_may_run_again_and_every_attempt_is_kept(project):
     assert [job["attempts"] for job in project.status()["jobs"]] == [2, 1]
 
 
+def test_logs_can_be_read_while_the_files_are_broken(chain):
+    chain.write("experiment.py", "x = (")
+    assert "ran last" in chain.run("logs", "copy").stderr
+    chain.run("output", "copy", code=2)
+
+
 def test_code_edited_during_a_run_does_not_reach_it(project):
     steps = """
     @stage
