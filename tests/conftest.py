@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from sandbox import SandboxError, check_confinement
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
@@ -22,3 +24,11 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("../shared is absent")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def bubblewrap():
+    try:
+        check_confinement()
+    except SandboxError as error:
+        need(False, f"a working Bubblewrap ({error})")

@@ -9,8 +9,6 @@ from textwrap import dedent
 import pytest
 
 from cas import Store
-from sandbox import SandboxError, check_confinement
-from tests.conftest import need
 
 BIN = Path(sys.executable).parent
 
@@ -158,14 +156,6 @@ def until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
-
-
-@pytest.fixture(scope="session")
-def bubblewrap():
-    try:
-        check_confinement()
-    except SandboxError as error:
-        need(False, f"a working Bubblewrap ({error})")
 
 
 @pytest.fixture
