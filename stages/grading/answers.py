@@ -1,7 +1,8 @@
 """Grades a completion that states a value, words or an option."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import product
 from unicodedata import normalize
 
 from stages.banks import Choice, Value
@@ -11,7 +12,7 @@ from stages.grading.equality import Symbolic, same_value
 from stages.grading.grades import Grade, verdict
 from stages.grading.notation import tidy, words_of
 from stages.grading.replies import passages
-from stages.grading.statements import Statement, statements
+from stages.grading.statements import Statement, conclusions, statements
 from stages.grading.values import is_words, value_in, words_in
 
 # These name no value or option, but they do withdraw an earlier one.
@@ -21,33 +22,36 @@ _PLACEHOLDER = re.compile(r"(?:\\text)?\W*(?:(?:your |final )*answer(?: here)?|\
 
 
 def grade_answer(assessor: Value | Choice, text: str, symbolic: Symbolic) -> Grade:
-    for passage in passages(normalize("NFC", text)):
-        result = _grade_passage(assessor, passage, symbolic)
+    texts = passages(normalize("NFC", text))
+    for find, passage in product((statements, conclusions), texts):
+        result = _grade_passage(assessor, passage, find(passage), symbolic)
         if result.reason != "no answer":
             break
     return result
 
 
-def _grade_passage(assessor: Value | Choice, text: str, symbolic: Symbolic) -> Grade:
+def _grade_passage(
+    assessor: Value | Choice, text: str, found: Iterable[Statement], symbolic: Symbolic
+) -> Grade:
     gold = assessor.answer
     if isinstance(assessor, Choice):
-        return _grade_choice(assessor, text)
+        return _grade_choice(assessor, text, found)
     if letter := re.fullmatch(r"\(([A-E])\)|\0([A-E])", tidy(gold)):
         # MATH lists these options in its problem text.
-        return _grade_choice(Choice(letter[1] or letter[2], ("",) * 10), text)
+        return _grade_choice(Choice(letter[1] or letter[2], ("",) * 10), text, found)
     if is_words(gold):
-        answer = _last(text, lambda statement: words_in(statement, gold))
+        answer = _last(found, lambda statement: words_in(statement, gold))
         if isinstance(answer, Grade):
             return answer
         return verdict(words_of(answer) == words_of(gold), answer)
-    answer = _last(text, lambda statement: value_in(statement, gold))
+    answer = _last(found, lambda statement: value_in(statement, gold))
     if isinstance(answer, Grade):
         return answer
     return verdict(same_value(gold, answer, symbolic), answer)
 
 
-def _grade_choice(choice: Choice, text: str) -> Grade:
-    answer = _last(text, lambda statement: options_in(statement, choice.options))
+def _grade_choice(choice: Choice, text: str, found: Iterable[Statement]) -> Grade:
+    answer = _last(found, lambda statement: options_in(statement, choice.options))
     if isinstance(answer, Grade):
         letter = answer.reason == "no answer" and lone_option(text, choice.options)
         if not letter:
@@ -59,9 +63,9 @@ def _grade_choice(choice: Choice, text: str) -> Grade:
     return verdict(answer == choice.answer or twin, answer)
 
 
-def _last(text: str, read: Callable[[Statement], str | None]) -> str | Grade:
+def _last(found: Iterable[Statement], read: Callable[[Statement], str | None]) -> str | Grade:
     """The last stated answer, or the grade for having none."""
-    for statement in statements(text):
+    for statement in found:
         if statement.text is None:
             return Grade(False, None, "cut off")
         if len(statement.text) > LONGEST_ANSWER:

@@ -40,6 +40,8 @@ def options_in(statement: Statement, options: Sequence[str]) -> str | None:
         own = _letter(first) in _quoted(rest, options)
         if own or not rest:
             return _letter(first)
+        if not quoted and _DISMISSAL.match(rest):
+            return None
         if not quoted and statement.form != "bare":
             return ", ".join(dict.fromkeys([_letter(first), *_linked(text, first.end(), letters)]))
     clause = _EXPLANATION.split(text)[0]

@@ -12,6 +12,7 @@ _PROGRAM = re.compile(r"```python\n.*?```", re.DOTALL)
 _NEXT_QUESTION = re.compile(
     r"\n[ #*]{0,6}(?:(?:Question|Q|Problem|Instruction|User|USER)\**:|\[Question\])|Human:"
 )
+_FINAL = re.compile("####|boxed|answer is")
 _LOOP_TAIL = 30  # characters that must recur for a text to be looping
 
 
@@ -29,7 +30,7 @@ def passages(reply: str) -> list[str]:
     """
     prose = _PROGRAM.sub("", reply).strip()
     spoken = _END_OF_THOUGHT.split(prose)[-1].strip()
-    is_dialogue = _NEXT_QUESTION.match(f"\n{spoken}") and not re.search("####|boxed", spoken)
+    is_dialogue = _NEXT_QUESTION.match(f"\n{spoken}") and not _FINAL.search(spoken)
     first = spoken if is_dialogue else _NEXT_QUESTION.split(spoken, maxsplit=1)[0].strip()
     return list(dict.fromkeys([first, spoken, prose]))
 

@@ -88,6 +88,7 @@ _CONCLUSION = re.compile(
     r"(?P<claim>(?:[^.]|\.(?! ))*)[.!]\**$"
 )
 _BOLD = re.compile(r"\*\*([^*]+)\*\*")
+_REPORT = re.compile(r"(?!(?:First|Next|Now|Then|Let)\b).*\*\*[^*\w]*\d[^*]*\*\*.*\.")
 _PICK = re.compile(
     r"\b(?:corresponds to|corresponding to|matches|go with|I choose|which is|so) \**"
     r"((?:[Oo]ption|[Cc]hoice) \**\(?[A-Z]\)?|\([A-Z]\))\**\.\**$"
@@ -119,7 +120,8 @@ def statements(text: str) -> Iterator[Statement]:
         # A rounded value after a box only illustrates it.
         if statement and not (starts and starts[0] < start and _is_estimate(statement)):
             yield statement
-    yield from _unmarked(text)
+    if "\n" not in text and len(text) <= LONGEST_ANSWER:
+        yield Statement("bare", text.removesuffix("."))
 
 
 def _is_aside(text: str, marker: re.Match[str]) -> bool:
@@ -155,20 +157,18 @@ def _is_estimate(statement: Statement) -> bool:
     return statement.form != "box" and bool(_ESTIMATE.match(statement.text or ""))
 
 
-def _unmarked(text: str) -> Iterator[Statement]:
-    """A reply that is nothing but the answer, or that visibly ends in a conclusion."""
+def conclusions(text: str) -> Iterator[Statement]:
+    """What the last sentence gives without a marker, if it is visibly a conclusion."""
     earlier, _, last_line = text.rpartition("\n")
     if len(last_line) > LONGEST_ANSWER:
         return
-    if not earlier:
-        yield Statement("bare", text.removesuffix("."))
     if pick := _PICK.search(last_line):
         yield Statement("bare", pick[1])
     # Any line of a working may start with "So"; a paragraph of its own, or bold, is a result.
     is_paragraph = not earlier or earlier.endswith("\n")
     conclusion = _CONCLUSION.search(last_line)
     bold = _BOLD.findall(conclusion["claim"] if conclusion else last_line)
-    if len(bold) == 1 and (conclusion or (is_paragraph and last_line.endswith("."))):
+    if len(bold) == 1 and (conclusion or (is_paragraph and _REPORT.fullmatch(last_line))):
         yield Statement("bare", bold[0])
     if conclusion:
         is_firm = conclusion["firm"] and "=" not in conclusion["claim"]

@@ -135,7 +135,9 @@ STATED = [
     # the reply outranks the thinking
     "<think>Say the answer is 20. No.</think>\n18",
     "<think>It is \\boxed{18}.</think>\nTo begin, we",
+    "<think>It is \\boxed{18}.</think>\nThe eggs.\n\nShe has **9** left.",
     # conclusions and sentences
+    "The eggs.\n\nTherefore, 9 are left.\n\nQuestion: What are they worth?\n#### 18",
     "Nine are left.\nTherefore, she makes $18 a day.",
     "Nine are left.\n\nShe makes **$18** from 9 eggs.",
     "Answer: She makes $18 by selling 9 eggs.",
@@ -212,6 +214,7 @@ NOT_STATED = [
     "\\boxed{18}. No, the answer is $\\frac{3}{",
     "The answer is 18.\nThe answer is 20.",
     "The answer is 18 out of 20.",
+    "The eggs.\n\nNow she has **18** to share out.",
     "Nine are left.\nThus she makes 9 * 2 = 18.",
     "#### 20\n\nQuestion: What is 9 times 2?\n#### 18",
     "<think>Say the answer is 18. No.</think>\n20",
@@ -398,6 +401,7 @@ CHOSEN = [
     "The answer is (C).\nA: iron is a metal\nB: water is a compound",
     "C\n\nQuestion: Which is a metal?\nA. iron\nB. neon\nAnswer: A",
     "The closest option is <C>.",
+    "C. neon\n\nIt is unlike **iron**.",
     "It is neon, which corresponds to option (C).",
     "The answer is (C). The other answers are (A), (B) and (D).",
     "\\boxed{C}, in the form \\boxed{X}",
@@ -427,6 +431,7 @@ NOT_CHOSEN = [
     "Let us check if (C) is correct.",
     "C is not correct.",
     "(C) is wrong.",
+    "It is no gas.\nThus, (C) is wrong.",
     "The answer is (C). No, the answer is none of these.",
     "(C) or (D)",
 ]
