@@ -1,15 +1,11 @@
-import shutil
-
 import pytest
 
 from sandbox import Sandbox
 from sandbox.client import Client
-from tests.conftest import need
 
 
 @pytest.fixture(scope="package", autouse=True)
-def bubblewrap():
-    need(shutil.which("bwrap"), "Bubblewrap")
+def _needs_bubblewrap(bubblewrap): ...
 
 
 @pytest.fixture(scope="package")

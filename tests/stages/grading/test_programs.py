@@ -1,5 +1,4 @@
 import gc
-import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +9,6 @@ from stages.banks import load_bank
 from stages.banks.asserts import program_of
 from stages.grading import grade
 from stages.grading.extraction import program_in
-from tests.conftest import need
 
 RIGHT = "def double(n):\n    return 2 * n"
 WRONG = "def double(n):\n    return n"
@@ -93,9 +91,7 @@ FAILING = {
 }
 
 
-@pytest.fixture(autouse=True)
-def bubblewrap():
-    need(shutil.which("bwrap"), "Bubblewrap")
+pytestmark = pytest.mark.usefixtures("bubblewrap")
 
 
 def test_code_is_found_among_prose_and_examples():
