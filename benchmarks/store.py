@@ -46,7 +46,7 @@ def tools(peers: Path) -> dict[str, dict[str, str]]:
         },
         "dvc": {
             "prepare": f"{dvc} init --no-scm && {dvc} config core.check_update false"
-            f" && {dvc} config core.site_cache_dir $PWD/site"
+            f' && {dvc} config core.site_cache_dir "$PWD/site"'
             f" && {dvc} remote add -d mirror mirror && cp -r ../data data",
             "put": f"{dvc} add data",
             "before get": "rm -r data",
@@ -103,6 +103,15 @@ def timed(command: str, folder: Path) -> tuple[float, float]:
     return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
 
 
+def report(samples: dict[tuple[str, str], list[tuple[float, float]]]) -> None:
+    for (name, step), runs in sorted(samples.items(), key=lambda item: STEPS.index(item[0][1])):
+        seconds = [run[0] for run in runs]
+        print(
+            f"{step:<14}{name:<18}{statistics.median(seconds):6.2f} s "
+            f"({min(seconds):.2f} to {max(seconds):.2f})  {max(run[1] for run in runs):5.0f} MB"
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -137,14 +146,8 @@ def main() -> None:
                 # ext4 is slow to create files just after many were deleted, so small ones stay.
                 if options.work == "large":
                     shutil.rmtree(folder)
-
-    for (name, step), runs in sorted(samples.items(), key=lambda item: STEPS.index(item[0][1])):
-        seconds = [run[0] for run in runs]
-        print(
-            f"{step:<14}{name:<18}{statistics.median(seconds):6.2f} s "
-            f"({min(seconds):.2f} to {max(seconds):.2f})  {max(run[1] for run in runs):5.0f} MB"
-        )
-    print(f"inodes in the store: {inodes}")
+        report(samples)  # now: deleting so many files can take minutes
+        print(f"inodes in the store: {inodes}", flush=True)
 
 
 if __name__ == "__main__":

@@ -172,6 +172,12 @@ class Folder:
     def remove(self, name: str) -> None:
         (self.root / name).unlink(missing_ok=True)
 
+    def clear_drafts(self) -> int:
+        names = self.abandoned_drafts()
+        for name in names:
+            self.remove(name)
+        return len(names)
+
     def abandoned_drafts(self) -> list[str]:
         """Drafts whose writer is dead or, on another host, has not touched them for a day."""
         found = []
@@ -194,6 +200,10 @@ class Folder:
                 entries = list(os.scandir(f"{self.location}/{prefix}"))
             except (FileNotFoundError, NotADirectoryError):
                 continue
+            except PermissionError:
+                if prefix.startswith(("live/", "lost+found/")):  # others' folders, and no evidence
+                    continue
+                raise
             for entry in entries:
                 if entry.is_dir(follow_symlinks=False):
                     pending.append(f"{prefix}{entry.name}/")

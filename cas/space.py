@@ -74,9 +74,7 @@ def pack(store: Store) -> Packed:
     with explained(f"pack the store {folder.root}"):
         # Drafts first: on a full disk that makes the room for all the rest.
         folder.check_writable()
-        drafts = folder.abandoned_drafts()
-        for name in drafts:
-            folder.remove(name)
+        drafts = folder.clear_drafts()
         with maintenance(folder, wait=True):
             before = packs.refresh()
             damaged = [each for each in before if not is_sound(each) and not retire(packs, each)]
@@ -91,4 +89,4 @@ def pack(store: Store) -> Packed:
             for group in groups:
                 merge(packs, group, store.objects.progress)
         faults = [f"{each.name} is damaged and was left alone; {HEAL}" for each in damaged]
-        return Packed(len(before), len(packs.refresh()), len(drafts), faults)
+        return Packed(len(before), len(packs.refresh()), drafts, faults)

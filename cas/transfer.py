@@ -65,6 +65,8 @@ class Transfer:
         self._named = {digest for record in records for digest in needs(record)}
         withheld = {d for r in records if r.name.startswith(WITHHELD) for d in r.holds}
         records = self._new(records)
+        if isinstance(self.dest.medium, Folder):
+            self.dest.medium.clear_drafts()  # those of an interrupted copy can be huge
         large = self.source.objects.large_sizes()
         present = self._present(large, wanted, set(damaged))
         pending = wanted - present

@@ -92,6 +92,7 @@ def test_mirror_at_every_step(cas, faults, store, tree, tmp_path, bucket, kind, 
             assert mirror.ledger.names("x") != ["x/a.outcome"]
         assert cas(*command).code == 0
         assert objects(command[1]) == objects()
+        assert Store.open(command[1]).verify().stray == []
         assert Store.open(command[1]).ledger.names() == store.ledger.names()
 
 
@@ -303,8 +304,10 @@ def test_a_read_only_store_serves_reads_and_refuses_writes(child, commons):
     tree = store.put(commons / "data")
     seal(store, b"alpha\n")
     write(commons, {"new": b"new"})
+    (store.root / "live").mkdir()
     subprocess.run(["chmod", "-R", "a=rX", store.root], check=True)
     before = contents(store.root)
+    (store.root / "live").chmod(0)
 
     def run(*arguments):
         user = {"id": 60_001, "groups": []} if os.geteuid() == 0 else None
@@ -315,5 +318,6 @@ def test_a_read_only_store_serves_reads_and_refuses_writes(child, commons):
     assert run("put", commons / "new") == run("pack") == run("restore", commons / "m") == 3
     assert run("evict", commons / "m", tree) == 3
     assert run("get", tree, commons / "sealed", "--break-seal", "--reason", "unrecorded") == 3
+    (store.root / "live").chmod(0o700)
     assert contents(store.root) == before
     assert not (commons / "sealed").exists()
