@@ -10,6 +10,7 @@ of the last four layers. docs/decoding.md explains the method and has the result
 import argparse
 import json
 import random
+import sys
 import time
 
 import peft
@@ -111,6 +112,7 @@ def measure(model, name, options, ballast):
         row["peak_gib"] = (torch.cuda.max_memory_reserved() - ballast) / 2**30
     if limit:
         row |= {"limit_tokens_per_second": tokens / limit, "share_of_limit": limit / seconds}
+    print(f"{name}: the engine took {seconds:.1f} s", file=sys.stderr)
     row["invariant"] = invariant(model, work, answers)
     if options.baselines:
         times = baselines(

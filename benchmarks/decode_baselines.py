@@ -5,6 +5,7 @@ length, so that padding is least, and runs each batch until its longest answer e
 """
 
 import statistics
+import sys
 import time
 from itertools import pairwise
 
@@ -99,10 +100,18 @@ def sampled(model, work, size):
     return prefill * len(work) / size, step, total
 
 
+def growing_segments(on):
+    """A cache that is copied to a larger place at every step would fragment the card's memory."""
+    if torch.cuda.is_available():
+        torch.cuda.empty_cache()
+        torch._C._accelerator_setAllocatorSettings(f"expandable_segments:{on}")
+
+
 def baselines(model, work, sizes, full, shallow):
     """Seconds for the workload by configuration; None where the memory does not suffice."""
     torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each length: half the speed
     token_times(model, [8, 9], 4)
+    growing_segments(True)
     seconds, parts = {}, {}
     for size in sizes:
         torch.cuda.empty_cache()
@@ -114,10 +123,12 @@ def baselines(model, work, sizes, full, shallow):
     size = min(parts, key=lambda size: seconds[f"batch {size}"])
     if full:
         torch.cuda.empty_cache()
-        seconds[f"batch {size}, sampled"] = seconds[f"batch {size}"]
-        seconds[f"batch {size}"] = sum(sum(token_times(model, *b)) for b in batches(work, size))
+        whole = sum(sum(token_times(model, *batch)) for batch in batches(work, size))
+        note = f"batch {size}: {seconds[f'batch {size}']:.1f} s sampled, {whole:.1f} s in full"
+        print(note, file=sys.stderr)
+        seconds[f"batch {size}"] = whole
+    growing_segments(False)
     if shallow:
-        torch.cuda.empty_cache()
         prefill, _, steps = parts[size]
         length = round(statistics.mean(max(lengths) + n for lengths, n in batches(work, size)))
         layers = model.config.get_text_config().num_hidden_layers

@@ -37,13 +37,9 @@ class _Postponed:
     factors: Tensor | None = None
 
     def within(self, forward: Layer) -> Layer:
-        """The code of `forward`, with this object behind two of its global names."""
-        forward = inspect.unwrap(forward)
-        names = forward.__globals__ | {
-            "apply_rotary_pos_emb": self.rotate,
-            "get_llama_4_attn_scale": partial(self.scale, forward.__globals__),
-        }
-        return FunctionType(forward.__code__, names, None, forward.__defaults__)
+        """The `forward` of an attention class, calling this object."""
+        scale = partial(self.scale, inspect.unwrap(forward).__globals__)
+        return rebound(forward, apply_rotary_pos_emb=self.rotate, get_llama_4_attn_scale=scale)
 
     def rotate(self, q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
         self.cos, self.sin = cos.contiguous(), sin.contiguous()
@@ -87,14 +83,11 @@ class CudaExecutor(Executor):
         if isinstance(module, nn.Linear):
             return partial(self.products, weight=module.weight, bias=module.bias)
         if hasattr(module, "lora_A") and not (module.merged or module.disable_adapters):
+            # A proxy, or the twin would be a cycle that keeps the weights alive.
             return partial(_lora, weakref.proxy(module))
-        if hasattr(module, "variance_epsilon"):
-            return partial(_norm, module.weight, module.variance_epsilon)
-        if hasattr(module, "gate_proj"):
-            return partial(_mlp, module.gate_proj, module.up_proj, module.down_proj)
         if hasattr(module, "q_proj"):
             return partial(self.postponed.within(type(module).forward), weakref.proxy(module))
-        return None
+        return fused(module)
 
     def attention(self, batch: Batch) -> Attend:
         rows = len(batch.tokens)
@@ -180,6 +173,21 @@ def _whole_sums() -> Iterator[None]:
         torch.backends.cuda.preferred_blas_library(library)
         for name, value in before.items():
             setattr(matmul, name, value)
+
+
+def rebound(forward: Layer, **names: object) -> Layer:
+    """The code of `forward`, with other values behind some of its global names."""
+    forward = inspect.unwrap(forward)
+    return FunctionType(forward.__code__, forward.__globals__ | names, None, forward.__defaults__)
+
+
+def fused(module: Any) -> Layer | None:
+    """A faster `forward`, without gradients, for a norm or a gated MLP."""
+    if hasattr(module, "variance_epsilon"):
+        return partial(_norm, module.weight, module.variance_epsilon)
+    if hasattr(module, "gate_proj"):
+        return partial(_mlp, module.gate_proj, module.up_proj, module.down_proj)
+    return None
 
 
 def _norm(weight: Tensor, epsilon: float, x: Tensor) -> Tensor:

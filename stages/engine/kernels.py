@@ -31,7 +31,8 @@ def gate(gates, ups, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def _rotate(source, target, cos, sin, HEADS: tl.constexpr, DIM: tl.constexpr):
+def rotate(source, target, cos, sin, HEADS: tl.constexpr, DIM: tl.constexpr):
+    """The rotary embedding of one row's heads. `target` may be `source`."""
     heads = tl.arange(0, triton.next_power_of_2(HEADS))[:, None]
     at = heads * DIM + tl.arange(0, DIM // 2)
     low = tl.load(source + at, heads < HEADS).to(tl.float32)
@@ -61,10 +62,10 @@ def place(
     cos, sin = tl.load(cosines + half).to(tl.float32), tl.load(sines + half).to(tl.float32)
     factor = 1.0 if factors is None else tl.load(factors + row)
     mine = queries + row * HEADS * DIM
-    _rotate(mine, mine, cos * factor, sin * factor, HEADS, DIM)
+    rotate(mine, mine, cos * factor, sin * factor, HEADS, DIM)
 
     source, target = row * KV_HEADS * DIM, tl.load(cells + row) * KV_HEADS * DIM
-    _rotate(keys + source, cached_keys + target, cos, sin, KV_HEADS, DIM)
+    rotate(keys + source, cached_keys + target, cos, sin, KV_HEADS, DIM)
     at = tl.arange(0, triton.next_power_of_2(KV_HEADS * DIM))
     inside = at < KV_HEADS * DIM
     tl.store(cached_values + target + at, tl.load(values + source + at, inside), inside)

@@ -29,13 +29,19 @@ def obstacle(model: Any) -> str | None:
         return f"its activation is {config.hidden_act}"
     if getattr(model, "is_quantized", False):
         return "it is quantized"
-    adapters = getattr(model, "peft_config", {}).values()
-    if any(adapter.peft_type != "LORA" or adapter.lora_bias for adapter in adapters) or any(
-        getattr(module, "lora_variant", None) or getattr(module, "lora_embedding_A", None)
-        for module in model.modules()
-    ):
+    if not _plain_lora(model):
         return "its adapter is not plain LoRA on linear layers"
     return _device_obstacle(model.get_decoder())
+
+
+def _plain_lora(model: Any) -> bool:
+    """Other adapters multiply matrices by themselves, out of the engine's reach."""
+    extras = ("lora_bias", "target_parameters", "trainable_token_indices")
+    for adapter in getattr(model, "peft_config", {}).values():
+        if adapter.peft_type != "LORA" or any(getattr(adapter, name) for name in extras):
+            return False
+    marks = ("lora_variant", "lora_embedding_A")
+    return not any(getattr(module, name, None) for module in model.modules() for name in marks)
 
 
 def _device_obstacle(decoder: Any) -> str | None:

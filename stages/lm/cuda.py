@@ -2,37 +2,22 @@
 
 # mypy: disable-error-code="no-untyped-def, untyped-decorator"
 
-import functools
-import inspect
 from collections.abc import Callable
 from functools import partial
-from types import FunctionType
 from typing import Any
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from stages.engine.cuda import _mlp, _norm
-from stages.engine.kernels import _rotate
+from stages.engine.cuda import fused, rebound
+from stages.engine.kernels import rotate
 
 
 def replacement(module: Any) -> Callable[..., Any] | None:
-    if hasattr(module, "variance_epsilon"):
-        return partial(_norm, module.weight, module.variance_epsilon)
-    if hasattr(module, "gate_proj"):
-        return partial(_mlp, module.gate_proj, module.up_proj, module.down_proj)
     if hasattr(module, "q_proj"):
-        return partial(_with_rotary(type(module).forward), module)
-    return None
-
-
-@functools.cache
-def _with_rotary(forward: Callable[..., Any]) -> Callable[..., Any]:
-    """An attention class's own code, with `_rotary` behind the name of its rotary embedding."""
-    forward = inspect.unwrap(forward)
-    names = forward.__globals__ | {"apply_rotary_pos_emb": _rotary}
-    return FunctionType(forward.__code__, names, None, forward.__defaults__, forward.__closure__)
+        return partial(rebound(type(module).forward, apply_rotary_pos_emb=_rotary), module)
+    return fused(module)
 
 
 def _rotary(queries: Tensor, keys: Tensor, cos: Tensor, sin: Tensor) -> list[Tensor]:
@@ -51,4 +36,4 @@ def _rotate_rows(x, cosines, sines, HEADS: tl.constexpr, DIM: tl.constexpr):
     half = tl.program_id(0) * DIM + tl.arange(0, DIM // 2)[None, :]
     cos, sin = tl.load(cosines + half).to(tl.float32), tl.load(sines + half).to(tl.float32)
     row = x + tl.program_id(0) * HEADS * DIM
-    _rotate(row, row, cos, sin, HEADS, DIM)
+    rotate(row, row, cos, sin, HEADS, DIM)

@@ -278,6 +278,7 @@ def test_a_prompt_that_cannot_run_is_an_error(second, limit, message):
         (lambda: tiny.build("llama").model, "no language-model head"),
         (lambda: adapt(tiny.build("llama"), ["q_proj"], use_dora=True), "not plain LoRA"),
         (lambda: adapt(tiny.build("llama"), ["embed_tokens"]), "not plain LoRA"),
+        (lambda: adapt(tiny.build("llama"), ["q_proj"], trainable_token_indices=[9]), "not plain"),
         (lambda: tiny.build("llama").to("meta"), "lies on meta"),
     ],
 )
