@@ -67,11 +67,8 @@ def disclosures(run: Run) -> list[str]:
             said.append(f"amended: {amendment.reason}")
     if run.plan.has_seals and run.plan.isolation == "none":
         said.append('isolation="none": jobs were not confined')
-    for opening in openings.openings_of(run.store, openings.own_seals(run)).values():
-        if opening.kind == "broken":
-            said.append(f"a seal was opened by {openings.describe(opening)}")
-        elif opening.reason and opening.claim.startswith(f"{run.prefix}/"):
-            said.append(f"looked again at data that had been opened: {opening.reason}")
+    found = openings.openings_of(run.store, openings.own_seals(run))
+    said += openings.disclosed(found.values(), run.prefix)
     return list(dict.fromkeys(said))
 
 

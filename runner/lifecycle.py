@@ -75,7 +75,7 @@ def begin(run: Run) -> None:
                 break
 
 
-def freeze(store: Store, file: Path) -> Run:
+def freeze(store: Store, file: Path, again: str = "") -> Run:
     """Bind the experiment's name to its plan. Freezing the same plan again changes nothing."""
     from runner import planning
 
@@ -89,7 +89,7 @@ def freeze(store: Store, file: Path) -> Run:
             pins.check(plan, store)
             openings.check_holdouts(store, plan)
             wanted = [name for name, step in x.steps.items() if step.precheck]
-            _precheck(Run(store, plan, (digest,), "working", file), wanted)
+            _precheck(Run(store, plan, (digest,), "working", file, again), wanted)
             pins.seal(plan, store, frozen=True)
             bind(store, plan, 0, frozen=True)
     run = frozen_run(store, x.name, file)

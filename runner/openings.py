@@ -1,6 +1,6 @@
 """Decides who may read sealed data, and records each read before it happens."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from cas import Store
 from runner import pins
@@ -92,6 +92,17 @@ def record(run: Run, views: Iterable[View], claim: str) -> None:
                 break
 
 
+def disclosed(found: Iterable[Opening], prefix: str) -> Iterator[str]:
+    """What the experiment under `prefix` must disclose. Closings store these very words."""
+    for opening in found:
+        if opening.kind == "broken":
+            yield f"a seal was opened by {describe(opening)}"
+        elif opening.reason and opening.kind == "custodian":
+            yield f"sealed data was split in another way by {describe(opening)}"
+        elif opening.reason and opening.claim.startswith(f"{prefix}/"):
+            yield f"looked again at data that had been opened: {opening.reason}"
+
+
 def describe(opening: Opening) -> str:
     who = {
         "job": f"experiment {opening.experiment}",
@@ -125,7 +136,7 @@ def _allow(run: Run, edge: Input, seal: Seal, claim: str) -> bool:
         )
     _refuse_holdout(run.store, edge, seal)
     if not _looks(edge):
-        return False
+        return not edge.passed and _splits_anew(run, edge, frozen)
     looks = [
         opening
         for opening in openings_of(run.store, [seal] if seal.files else []).values()
@@ -139,6 +150,31 @@ def _allow(run: Run, edge: Input, seal: Seal, claim: str) -> bool:
             "--again REASON, which is printed beside the verdict"
         )
     return bool(looks)
+
+
+def _splits_anew(run: Run, edge: Input, frozen: list[Seal]) -> bool:
+    """Another split of a frozen plan's data would put what it holds back into the open."""
+    ours = [(s.target, s.parameters) for s in run.plan.stages if edge in s.inputs]
+    for seal in frozen:
+        other = frozen_run(run.store, seal.experiment)
+        if other is None or seal.experiment == run.plan.name:
+            continue
+        theirs = [
+            (stage.target, stage.parameters)
+            for stage in other.plan.stages
+            if any(e.opening == "custodian" and within(e.label, seal.label) for e in stage.inputs)
+        ]
+        later = run.frozen and read_binding(other, 0).time > read_binding(run, 0).time
+        if later or all(work in theirs for work in ours):
+            continue
+        if not run.again:
+            raise Refused(
+                f"{edge.label} is sealed by the frozen experiment {seal.experiment}, which does "
+                "not split it in this way, so its sealed rows could come out; use its custodian "
+                "stage and parameters, or give --again REASON, which goes on both records"
+            )
+        return True
+    return False
 
 
 def _refuse_holdout(store: Store, edge: Input, seal: Seal) -> None:

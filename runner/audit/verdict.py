@@ -7,11 +7,10 @@ from importlib.metadata import entry_points
 from cas.errors import Cold, Missing
 from runner.audit.dossier import Attempt, Dossier
 from runner.checks import Check
-from runner.openings import describe
+from runner.openings import disclosed
 from schemas.canonical import encode, sha256
 from schemas.errors import Invalid
 from schemas.jobs import Comparison
-from schemas.seals import Opening
 
 _ASSESSORS = "cas_run.assessors"
 _ABANDONED = "abandoned: "
@@ -105,18 +104,10 @@ def _disclosures(dossier: Dossier) -> Iterator[str]:
     due = [f"amended: {each.amendment.reason}" for each in dossier.plans if each.amendment]
     if plan.has_seals and plan.isolation == "none":
         due.append('isolation="none": jobs were not confined')
-    due += _of_openings(dossier, dossier.openings.values())
+    due += disclosed(dossier.openings.values(), dossier.prefix)
     yield from (f"the closing does not disclose: {each}" for each in due if each not in stated)
     # A seal can be broken between the listing of the records and the writing of the closing.
-    founded = {*due, *_of_openings(dossier, dossier.later_openings)}
+    founded = {*due, *disclosed(dossier.later_openings, dossier.prefix)}
     for each in stated:
         if each not in founded and not each.startswith(_ABANDONED):
             yield f"no record supports the closing's remark: {each}"
-
-
-def _of_openings(dossier: Dossier, openings: Iterable[Opening]) -> Iterator[str]:
-    for opening in openings:
-        if opening.kind == "broken":
-            yield f"a seal was opened by {describe(opening)}"
-        elif opening.reason and opening.claim.startswith(f"{dossier.prefix}/"):
-            yield f"looked again at data that had been opened: {opening.reason}"

@@ -7,6 +7,7 @@ import click
 
 from cas.commands import show
 from runner.cli.options import (
+    again_option,
     experiment_file,
     json_option,
     named_store,
@@ -52,13 +53,14 @@ def demo(folder: Path, as_json: bool) -> None:
 
 
 @click.command()
+@again_option
 @place_options
 @json_option
-def freeze(as_json: bool) -> None:
+def freeze(again: str, as_json: bool) -> None:
     """Bind the experiment's name to its plan, once."""
     from runner import lifecycle
 
-    run = lifecycle.freeze(open_store(), experiment_file())
+    run = lifecycle.freeze(open_store(), experiment_file(), again)
     lock = run.file.with_suffix(".lock").name
     click.echo(f"{run.plan.name} is frozen; commit {lock}, then `cas-run run`", err=True)
     show(as_json, {"experiment": run.plan.name, "plan": run.digest}, [run.digest])

@@ -195,6 +195,20 @@ def test_a_holdout_belongs_to_the_first_plan_that_sealed_it(project):
     assert "holdout of experiment first" in other.run("run", code=3).stderr
 
 
+def test_another_split_of_frozen_data_needs_a_reason_and_marks_both_verdicts(project):
+    steps = READER + "@stage\ndef deal(job, data, seed): ..."
+    sealed = f'x.open(x.seal(pin("{project.store.put_bytes(b"bank")}")), custodian=True)'
+    graph = f'x.add("deal", deal({sealed}, SEED), precheck=True)\nx.gate("g", judge())'
+    project.define(steps, graph.replace("SEED", "1"), name="first").run("freeze")
+    project.sibling("b").define(steps, graph.replace("SEED", "1"), name="same").run("run")
+    other = project.sibling("c").define(steps, graph.replace("SEED", "2"), name="other")
+    assert "frozen experiment first" in other.run("freeze", code=3).stderr
+    other.run("freeze", "--again", "a new split")
+    for each, name in ((other, "other"), (project, "first")):
+        assert "a new split" in each.run("run", "--again", "a new split").stdout
+        each.run("audit", name)
+
+
 def test_a_later_seal_takes_no_look_from_a_frozen_plan(project):
     sealed = f'x.seal(pin("{project.store.put_bytes(b"board")}"))'
     project.define(READER, f'x.gate("g", judge(x.open({sealed})))', name="first").run("freeze")
