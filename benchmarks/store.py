@@ -22,6 +22,8 @@ CAS = shlex.quote(str(Path(sys.executable).with_name("cas")))
 QUIET = {"DVC_NO_ANALYTICS": "1", "RESTIC_PASSWORD": "benchmark"}
 STEPS = ("put", "put file", "verify", "verify --fast", "get", "mirror")
 
+Samples = dict[tuple[str, str], list[tuple[float, float, float]]]
+
 
 def tools(peers: Path) -> dict[str, dict[str, str]]:
     """Each tool's shell command for each step, run in a folder of its own beside `../data`."""
@@ -103,12 +105,13 @@ def timed(command: str, folder: Path) -> tuple[float, float]:
     return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
 
 
-def report(samples: dict[tuple[str, str], list[tuple[float, float]]]) -> None:
+def report(samples: Samples) -> None:
+    print(f"{'':<32}median  fastest  with sync  memory")
     for (name, step), runs in sorted(samples.items(), key=lambda item: STEPS.index(item[0][1])):
-        seconds = [run[0] for run in runs]
+        seconds, flushed, memory = zip(*runs, strict=True)
         print(
-            f"{step:<14}{name:<18}{statistics.median(seconds):6.2f} s "
-            f"({min(seconds):.2f} to {max(seconds):.2f})  {max(run[1] for run in runs):5.0f} MB"
+            f"{step:<14}{name:<18}{statistics.median(seconds):6.2f}{min(seconds):9.2f}"
+            f"{statistics.median(flushed):11.2f}{max(memory):5.0f} MB"
         )
 
 
@@ -126,7 +129,7 @@ def main() -> None:
     if options.work != "large":
         del chosen["cas"]["put file"], chosen["SHA-256 alone"]
 
-    samples: dict[tuple[str, str], list[tuple[float, float]]] = {}
+    samples: Samples = {}
     with tempfile.TemporaryDirectory(dir=options.folder) as scratch:
         if options.work == "large":
             write_large(Path(scratch, "data"), 2 << 30)
@@ -138,9 +141,11 @@ def main() -> None:
                 folder.mkdir()
                 timed(commands.get("prepare", ":"), folder)
                 for step in filter(commands.__contains__, STEPS):
-                    # No command pays for the writes that an earlier one left in the cache.
                     timed(f"{commands.get(f'before {step}', ':')} && sync -f .", folder)
-                    samples.setdefault((name, step), []).append(timed(commands[step], folder))
+                    seconds, memory = timed(commands[step], folder)
+                    # Some peers leave their writes in the cache; this shows what that put off.
+                    flushed = seconds + timed("sync -f .", folder)[0]
+                    samples.setdefault((name, step), []).append((seconds, flushed, memory))
                 if name == "cas":
                     inodes = 1 + len(list(Path(folder, ".cas").rglob("*")))
                 # ext4 is slow to create files just after many were deleted, so small ones stay.

@@ -32,7 +32,8 @@ class Draft(Output):
 
     def __init__(self, folder: Path, mode: int) -> None:
         self.path = folder / f"{_this_host()}.{os.getpid()}.{os.urandom(8).hex()}"
-        super().__init__(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+        fd = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        super().__init__(fd, durable=True)
         self._mode = mode
 
     def __enter__(self) -> Self:
@@ -46,16 +47,12 @@ class Draft(Output):
         if self.fd >= 0:
             os.fchmod(self.fd, self._mode)
             os.fsync(self.fd)
-            self._close()
+            self.close()
 
     def discard(self) -> None:
         with suppress(OSError):
-            self._close()
+            self.close()
         self.path.unlink(missing_ok=True)
-
-    def _close(self) -> None:
-        fd, self.fd = self.fd, -1
-        os.close(fd)
 
 
 class Medium(Protocol):

@@ -114,7 +114,9 @@ class Objects:
                 with suppress(FileExistsError):
                     os.mkdir(f"{dest}/{folder}")
             with flushed(home, names) if durable else nullcontext():
-                in_parallel(lambda e: self._unpack_large(e, dest), large, self.medium.workers)
+                in_parallel(
+                    lambda e: self._unpack_large(e, dest, durable), large, self.medium.workers
+                )
                 self._unpack_small(small, str(dest))
 
     def reader(self) -> Reader:
@@ -208,16 +210,16 @@ class Objects:
                 os.close(fd)
             self.progress(len(data))
 
-    def _unpack_large(self, entry: Entry, dest: Path) -> None:
-        output, target = Output(_create(entry, str(dest))), dest / _local_name(entry.path)
+    def _unpack_large(self, entry: Entry, dest: Path, durable: bool) -> None:
+        output = Output(_create(entry, str(dest)), durable=durable)
+        target = dest / _local_name(entry.path)
         try:
-            if not self._clone(entry, output, target):
-                self.stream(entry.sha256, output.write, fast=entry.blake3)
+            with closing(output):
+                if not self._clone(entry, output, target):
+                    self.stream(entry.sha256, output.write, fast=entry.blake3)
         except BaseException:
             target.unlink()
             raise
-        finally:
-            os.close(output.fd)
 
     def _clone(self, entry: Entry, output: Output, target: Path) -> bool:
         name = object_name(entry.sha256)

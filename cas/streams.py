@@ -87,20 +87,41 @@ def write_all(fd: int, data: bytes | memoryview) -> None:
 
 
 class Output:
-    """Writes an open file and keeps the disk busy meanwhile, so that fsync has little left."""
+    """Writes an open file. If it is to be `durable`, the disk works meanwhile, ahead of fsync."""
 
-    def __init__(self, fd: int) -> None:
-        self.fd = fd
+    def __init__(self, fd: int, *, durable: bool) -> None:
+        self.fd, self._durable = fd, durable
         self.size = self._started = 0
+        self._flusher: threading.Thread | None = None
+        self._error: OSError | None = None
 
     def write(self, data: bytes | memoryview) -> None:
         write_all(self.fd, data)
         self.size += len(data)
-        if self.size - self._started >= _WRITE_BACK:
-            # This advice starts write-back, and evicts no page that is still dirty.
+        if self._durable and self.size - self._started >= _WRITE_BACK:
+            # The advice starts write-back, and evicts no page that is still dirty. The flush
+            # empties the device's own cache as well.
             length = self.size - self._started
             os.posix_fadvise(self.fd, self._started, length, os.POSIX_FADV_DONTNEED)
             self._started = self.size
+            if not (self._flusher and self._flusher.is_alive()):
+                self._flusher = threading.Thread(target=self._flush, daemon=True)
+                self._flusher.start()
+
+    def close(self) -> None:
+        """Raises what an early flush met: the system reports a failed write only once."""
+        if self._flusher:
+            self._flusher.join()
+        fd, self.fd = self.fd, -1
+        os.close(fd)
+        if self._error:
+            raise self._error
+
+    def _flush(self) -> None:
+        try:
+            os.fdatasync(self.fd)
+        except OSError as error:
+            self._error = error
 
     def clone(self, path: bytes | Path) -> bool:
         """Become a reflink of `path`; False where the file system cannot do that."""

@@ -167,6 +167,19 @@ def test_a_quota_error_at_close_publishes_nothing(cas, store, folder, monkeypatc
     assert list(contents(store.root)) == ["identity"]
 
 
+def test_an_error_that_an_early_flush_takes_is_not_lost(cas, store, tmp_path, monkeypatch):
+    stored = store.put_bytes(BIG * 9)
+    write(tmp_path, {"new": BIG * 10})
+
+    def failing(fd):
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(os, "fdatasync", failing)
+    assert cas("put", "new").code == cas("get", stored, "out").code == 1
+    assert objects() == {stored}
+    assert not os.path.exists("out")
+
+
 def mounted(script, *unshare):
     """Run a shell script that may mount things, unseen by other processes."""
     need(subprocess.run(["unshare", *unshare, "true"]).returncode == 0, "a mount namespace")
