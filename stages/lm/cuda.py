@@ -2,9 +2,10 @@
 
 # mypy: disable-error-code="no-untyped-def, untyped-decorator"
 
+import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import triton
 import triton.language as tl
@@ -16,8 +17,28 @@ from stages.engine.kernels import rotate
 
 def replacement(module: Any) -> Callable[..., Any] | None:
     if hasattr(module, "q_proj"):
-        return partial(rebound(type(module).forward, apply_rotary_pos_emb=_rotary), module)
+        own = type(module).forward
+        scale = partial(_query_scale, inspect.unwrap(own).__globals__)
+        forward = rebound(own, apply_rotary_pos_emb=_rotary, get_llama_4_attn_scale=scale)
+        return partial(forward, module)
     return fused(module)
+
+
+class _One:
+    """A factor that costs no pass over memory."""
+
+    def to(self, dtype: object) -> Self:
+        return self
+
+    def __rmul__(self, x: Tensor) -> Tensor:
+        return x
+
+
+def _query_scale(names: dict[str, Any], positions: Tensor, beta: float, start: int) -> Any:
+    """Ministral scales queries from position `start` on, which a shorter pass does not have."""
+    if positions.shape[-1] <= start:
+        return _One()
+    return names["get_llama_4_attn_scale"](positions, beta, start)
 
 
 def _rotary(queries: Tensor, keys: Tensor, cos: Tensor, sin: Tensor) -> list[Tensor]:
