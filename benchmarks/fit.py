@@ -146,7 +146,7 @@ def measure(folder: Path, host: Host, rounds: int) -> Iterator[tuple[str, object
     kind = network.device.type
     yield "device", torch.cuda.get_device_name() if kind == "cuda" else "cpu"
     yield "threads", torch.get_num_threads()
-    network = adapters.prepare(network, Lora())
+    network = adapters.prepare(network, Lora(8, 16, 4))
     for length, count in SHAPES[kind]:
         yield f"fit_{count}x{length}", time_fit(network, length, count, rounds)
     length, count = (1000, 32) if kind == "cuda" else (300, 4)

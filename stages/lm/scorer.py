@@ -50,10 +50,14 @@ class ScorerFit(Frozen, frozen=True):
 
 
 class Choice(Frozen, frozen=True):
-    """`chosen` indexes the pair's candidates; `consistent` compares the two orders' choices."""
+    """`chosen` indexes the pair's candidates; `consistent` compares the two orders' choices.
+
+    `scores` and `swapped` are each in the order in which that pass showed the candidates.
+    """
 
     chosen: int
     scores: tuple[float, float]
+    swapped: tuple[float, float]
     consistent: bool
     truncated: bool
     tokens: int
@@ -147,7 +151,7 @@ def choose(
         encoded = [_encode(model, pair, recipe.context) for pair in batch]
         given = _scores(model.network, head, [item.rows for item in encoded])
         swapped = _scores(model.network, head, [item.rows[::-1] for item in encoded])
-        if not given.isfinite().all():
+        if not (given + swapped).isfinite().all():
             raise Error("the commit scorer gave a score that is not finite; check its weights")
         for pair, item, ab, ba in zip(
             batch, encoded, given.tolist(), swapped.tolist(), strict=True
@@ -157,6 +161,7 @@ def choose(
                 Choice(
                     chosen=pair.candidates.index(winner),
                     scores=tuple(ab),
+                    swapped=tuple(ba),
                     consistent=winner == _winner(pair.candidates[::-1], ba),
                     truncated=item.truncated,
                     tokens=2 * item.tokens,

@@ -28,7 +28,7 @@ def recipe(**changes):
 def adapt(model):
     """Give `model` an adapter that changes its output and has a gradient in every weight."""
     torch.manual_seed(0)
-    model.network = adapters.prepare(model.network, Lora())
+    model.network = adapters.prepare(model.network, Lora(8, 16, 4))
     for weight in adapters.parameters(model.network):
         torch.nn.init.normal_(weight, std=0.05)
     return model

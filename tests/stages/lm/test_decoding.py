@@ -29,7 +29,7 @@ def test_decoding_is_greedy_whatever_the_generation_config_says(kind, engine, lo
     model.stop |= {argmax_tokens(model, prompts[0], 3)[-1]}
     expected = [argmax_tokens(model, prompt, 12) for prompt in prompts]
     assert len({len(tokens) for tokens in expected}) > 1
-    assert generate(model, prompts, Decoding(engine, batch=2, max_new_tokens=12)) == expected
+    assert generate(model, prompts, Decoding(engine, 2, 12, 0)) == expected
 
 
 @pytest.mark.parametrize("engine", ["reference", "fast"])
@@ -37,7 +37,7 @@ def test_a_completion_says_how_it_ended(loaded, engine):
     model = loaded("llama")
     prompt = model.chat.prompt("A sum?")
     tokens = argmax_tokens(model, prompt, 2)
-    decoding, calls = Decoding(engine, max_new_tokens=2), []
+    decoding, calls = Decoding(engine, 2, 2, 0), []
 
     [cut] = decode(model, ["A sum?"], decoding, lambda *call: calls.append(call))
     assert (cut.text, cut.generated_tokens, cut.cut_off) == (model.chat.text(tokens), 2, True)
@@ -52,7 +52,7 @@ def test_a_completion_says_how_it_ended(loaded, engine):
 
 def test_a_prompt_that_cannot_fit_is_refused(folder):
     model = load(folder("llama", max_position_embeddings=64), tiny.host("llama"))
-    decoding = Decoding("reference", max_new_tokens=4)
+    decoding = Decoding("reference", 2, 4, 0)
     assert len(generate(model, [[9] * 60], decoding)) == 1
     with pytest.raises(Invalid, match="prompt 1 has 61 tokens"):
         generate(model, [[9], [9] * 61], decoding)
@@ -64,7 +64,7 @@ def test_only_the_reference_engine_takes_other_architectures(tmp_path):
     tiny.tokenizer().save_pretrained(tmp_path)
     model = load(tmp_path, tiny.host("llama", loader="GPT2LMHeadModel"))
     prompt = model.chat.prompt("A sum?")
-    reference = generate(model, [prompt], Decoding("reference", max_new_tokens=3))
+    reference = generate(model, [prompt], Decoding("reference", 2, 3, 0))
     assert reference == [argmax_tokens(model, prompt, 3)]
     with pytest.raises(Invalid, match="reference engine"):
-        generate(model, [prompt], Decoding("fast", max_new_tokens=3))
+        generate(model, [prompt], Decoding("fast", 2, 3, 0))

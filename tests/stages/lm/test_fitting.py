@@ -105,7 +105,7 @@ def test_a_failed_pass_leaves_the_model_as_it_was(loaded):
 def test_exactly_the_language_models_last_attention_projections_are_fitted(loaded, tmp_path):
     model = loaded("mistral3")
     before = {weight: weight.clone() for weight in model.network.parameters()}
-    fit = fit_lora(model, plain.presentations(4), Lora(), plain.recipe(), tmp_path)
+    fit = fit_lora(model, plain.presentations(4), Lora(8, 16, 4), plain.recipe(), tmp_path)
     assert fit.modules == [
         f"model.language_model.layers.{layer}.self_attn.{name}_proj"
         for layer in (2, 3, 4, 5)
@@ -118,7 +118,7 @@ def test_exactly_the_language_models_last_attention_projections_are_fitted(loade
 @pytest.mark.parametrize("kind", tiny.KINDS)
 def test_peft_loads_the_saved_adapter(kind, loaded, tmp_path):
     model = loaded(kind)
-    fit_lora(model, plain.presentations(4), Lora(rank=2, alpha=6), plain.recipe(), tmp_path)
+    fit_lora(model, plain.presentations(4), Lora(2, 6, 4), plain.recipe(), tmp_path)
     ids = torch.arange(6, 30, device=model.network.device)[None]
     base = tiny.build(kind).to(ids.device)
     before = base(ids).logits
@@ -130,9 +130,11 @@ def test_peft_loads_the_saved_adapter(kind, loaded, tmp_path):
 def test_a_fit_teaches_its_target_and_where_to_stop(loaded, tmp_path):
     lesson = [Presentation("A sum?", "17"), Presentation("Which apples?", "half of them")]
     recipe = plain.recipe(updates=40, accumulation=2)
-    fit = fit_lora(loaded("llama"), lesson, Lora(), recipe, tmp_path)
+    fit = fit_lora(loaded("llama"), lesson, Lora(8, 16, 4), recipe, tmp_path)
     assert len(fit.curve.losses) == 40
-    answers = decode(loaded("llama", tmp_path), [p for p, _ in lesson], Decoding("reference"))
+    answers = decode(
+        loaded("llama", tmp_path), [p for p, _ in lesson], Decoding("reference", 2, 768, 0)
+    )
     assert [answer.text for answer in answers] == ["17", "half of them"]
 
 
@@ -142,7 +144,7 @@ def test_the_seeds_decide_the_checkpoints_bytes(loaded, tmp_path, device):
 
     def checkpoint(name, **changes):
         model = loaded("mistral3", dtype="bfloat16")
-        fit_lora(model, corpus, Lora(), plain.recipe(**changes), tmp_path / name)
+        fit_lora(model, corpus, Lora(8, 16, 4), plain.recipe(**changes), tmp_path / name)
         return plain.files(tmp_path / name)
 
     first = checkpoint("first")
@@ -154,20 +156,20 @@ def test_the_seeds_decide_the_checkpoints_bytes(loaded, tmp_path, device):
 
 def test_a_warm_start_continues_from_the_checkpoint(loaded, tmp_path):
     model, corpus = loaded("qwen3"), plain.presentations(4)
-    fit_lora(model, corpus, Lora(), plain.recipe(), tmp_path / "draft")
+    fit_lora(model, corpus, Lora(8, 16, 4), plain.recipe(), tmp_path / "draft")
     reached, _, _ = packed(model.network, rows_of(model, 4))
     warm = loaded("qwen3", tmp_path / "draft")
-    fit = fit_lora(warm, corpus, Lora(), plain.recipe(), tmp_path / "revision")
+    fit = fit_lora(warm, corpus, Lora(8, 16, 4), plain.recipe(), tmp_path / "revision")
     assert fit.curve.losses[0] == pytest.approx(reached, rel=1e-5)
     assert fit.curve.losses[-1] < reached
-    for other in Lora(rank=4), Lora(alpha=8), Lora(layers=3):
+    for other in Lora(4, 16, 4), Lora(8, 8, 4), Lora(8, 16, 3):
         with pytest.raises(Invalid, match="warm-start"):
             fit_lora(warm, corpus, other, plain.recipe(), tmp_path / "other")
 
 
 def test_long_presentations_are_shortened_and_counted(loaded, tmp_path):
     model, corpus = loaded("llama"), [Presentation("a", "b"), Presentation("a " * 99, "b")]
-    fit = fit_lora(model, corpus, Lora(), plain.recipe(context=64), tmp_path)
+    fit = fit_lora(model, corpus, Lora(8, 16, 4), plain.recipe(context=64), tmp_path)
     assert (fit.presentations, fit.truncated, fit.target_tokens) == (12, 6, 24)
     assert fit.tokens == 6 * 64 + 6 * (len(model.chat.prompt("a")) + 2)
 
@@ -185,6 +187,6 @@ def test_shortening_cuts_no_more_than_it_must(prompt_length, target_length, cont
 
 def test_a_fit_without_data_or_layers_is_refused(loaded, tmp_path):
     with pytest.raises(Invalid, match="no presentations"):
-        fit_lora(loaded("llama"), [], Lora(), plain.recipe(), tmp_path)
+        fit_lora(loaded("llama"), [], Lora(8, 16, 4), plain.recipe(), tmp_path)
     with pytest.raises(Invalid, match="7 attention layers"):
-        fit_lora(loaded("llama"), plain.presentations(1), Lora(layers=7), plain.recipe(), tmp_path)
+        fit_lora(loaded("llama"), plain.presentations(1), Lora(8, 16, 7), plain.recipe(), tmp_path)

@@ -3,6 +3,7 @@ import random
 
 import pytest
 import torch
+from msgspec.structs import replace
 from safetensors.torch import load_file, save_file
 from torch.nn.functional import gelu
 
@@ -13,7 +14,7 @@ from stages.lm.settings import CommitRecipe
 from tests.stages import tiny
 from tests.stages.lm import plain
 
-RECIPE = CommitRecipe(updates=2, accumulation=3, head_width=16)
+RECIPE = CommitRecipe(2, 3, 3072, 16, 2e-6, 2e-4, 0.25, 2026080822)
 
 
 def pairs(count):
@@ -63,7 +64,7 @@ def test_an_update_is_the_same_packed_as_row_by_row(loaded, tmp_path, device, mo
 def test_the_scorer_learns_which_candidate_is_correct(loaded, tmp_path):
     rng = random.Random(0)
     graded = [GradedPair(p, rng.choice([(True, False), (False, True)]), "math") for p in pairs(12)]
-    recipe = CommitRecipe(updates=20, accumulation=4, head_width=16, head_rate=1e-2)
+    recipe = replace(RECIPE, updates=20, accumulation=4, head_width=16, head_rate=1e-2)
     model = plain.adapt(loaded("llama"))
     fit_scorer(model, graded, recipe, tmp_path)
     choices = choose(model, tmp_path, pairs(12), recipe)
@@ -72,8 +73,8 @@ def test_the_scorer_learns_which_candidate_is_correct(loaded, tmp_path):
 
 def test_adapter_and_head_move_at_their_own_rates(loaded, tmp_path):
     adapters.save(plain.adapt(loaded("llama")).network, tmp_path / "before")
-    fitted(loaded("llama"), tmp_path / "after", CommitRecipe(updates=1))
-    fitted(loaded("llama"), tmp_path / "still", CommitRecipe(updates=1, head_rate=1e-12))
+    fitted(loaded("llama"), tmp_path / "after", replace(RECIPE, updates=1))
+    fitted(loaded("llama"), tmp_path / "still", replace(RECIPE, updates=1, head_rate=1e-12))
 
     def moved(name, start):
         before, after = load_file(tmp_path / start / name), load_file(tmp_path / "after" / name)
@@ -86,7 +87,11 @@ def test_adapter_and_head_move_at_their_own_rates(loaded, tmp_path):
 
 def test_the_seed_decides_the_scorers_bytes(loaded, tmp_path, device):
     for name, seed in ("first", 1), ("again", 1), ("other", 2):
-        fitted(loaded("olmo2", dtype="bfloat16"), tmp_path / name, CommitRecipe(2, 2, seed=seed))
+        fitted(
+            loaded("olmo2", dtype="bfloat16"),
+            tmp_path / name,
+            replace(RECIPE, accumulation=2, seed=seed),
+        )
     first, again, other = (plain.files(tmp_path / name) for name in ("first", "again", "other"))
     assert first == again != other
 
@@ -114,6 +119,7 @@ def test_order_changes_no_bit_of_a_score(dtype, loaded, tmp_path, device, monkey
     assert sum(seen) == sum(choice.tokens for choice in given) == 2 * sum(map(len, rows))
     for ab, ba in zip(given, choose(model, tmp_path, swapped(pairs(9)), RECIPE), strict=True):
         assert (ab.scores, ab.chosen) == (ba.scores[::-1], 1 - ba.chosen)
+        assert ab.swapped == ba.scores
         assert ab.consistent and ba.consistent
 
 
@@ -135,7 +141,7 @@ def test_equal_scores_are_settled_by_the_candidates_bytes(loaded, tmp_path):
 
 
 def test_truncation_is_counted(loaded, tmp_path):
-    recipe = CommitRecipe(updates=1, accumulation=2, context=64)
+    recipe = replace(RECIPE, updates=1, accumulation=2, context=64)
     short, long = Pair("?", ("a", "b")), Pair("?", ("a", "b " * 99))
     graded = [GradedPair(pair, (True, False), "math") for pair in (short, long)]
     model = plain.adapt(loaded("llama"))
@@ -151,4 +157,4 @@ def test_what_the_scorer_cannot_work_with_is_refused(loaded, tmp_path):
     with pytest.raises(Invalid, match="no calibration pairs"):
         fit_scorer(model, [], RECIPE, tmp_path)
     with pytest.raises(Invalid, match="head cannot be loaded"):
-        choose(model, tmp_path, pairs(1), CommitRecipe(head_width=8))
+        choose(model, tmp_path, pairs(1), replace(RECIPE, head_width=8))
