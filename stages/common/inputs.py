@@ -1,7 +1,5 @@
 """Settings that name pinned inputs and what jobs need."""
 
-from pathlib import PurePath
-
 import msgspec
 from msgspec.structs import asdict, force_setattr
 
@@ -35,10 +33,6 @@ class Pinned(Frozen, frozen=True):
     @property
     def ref(self) -> Ref:
         return pin(self.digest, source=self.source, fetch=self.fetch)
-
-    def called(self, otherwise: str) -> str:
-        """A name for messages. It holds no folder, since it may enter a plan."""
-        return PurePath(self.source).name if self.source else otherwise
 
 
 class PinnedModel(Pinned, frozen=True):

@@ -1,6 +1,7 @@
 """What an experiment says about its model, its fits and its decoding. Imports no torch.
 
 msgspec checks the ranges when settings are decoded or converted, not in the constructors.
+A protocol's values are no defaults here, so that a key missing from its settings is refused.
 """
 
 from typing import Annotated, Literal
@@ -22,7 +23,7 @@ class Host(Frozen, frozen=True):
 
     # A model class of transformers, such as "LlamaForCausalLM". No other class is tried.
     loader: Annotated[str, Meta(pattern=r"\A[A-Z][A-Za-z0-9_]*\Z")]
-    dtype: Literal["bfloat16", "float32"] = "bfloat16"
+    dtype: Literal["bfloat16", "float32"]
     # Without a system message some chat templates add their own, which may ask for thinking.
     system: str | None = None
     template_options: dict[str, bool | int | str] = msgspec.field(
@@ -33,9 +34,9 @@ class Host(Frozen, frozen=True):
 class Lora(Frozen, frozen=True):
     """An adapter on the attention projections of the language model's last `layers` layers."""
 
-    rank: Annotated[int, Meta(ge=1, le=1024)] = 8
-    alpha: Count = 16
-    layers: Count = 4
+    rank: Annotated[int, Meta(ge=1, le=1024)]
+    alpha: Count
+    layers: Count
 
 
 class Recipe(Frozen, frozen=True):
@@ -52,20 +53,20 @@ class Recipe(Frozen, frozen=True):
 class CommitRecipe(Frozen, frozen=True):
     """The fit of a commit scorer; one update averages `accumulation` pairs."""
 
-    updates: Count = 128
-    accumulation: Count = 8
-    context: Length = 3072
-    head_width: Annotated[int, Meta(ge=1, le=65_536)] = 512
-    backbone_rate: Rate = 2e-6
-    head_rate: Rate = 2e-4
-    tie_weight: Weight = 0.25
-    seed: Seed = 2026080822
+    updates: Count
+    accumulation: Count
+    context: Length
+    head_width: Annotated[int, Meta(ge=1, le=65_536)]
+    backbone_rate: Rate
+    head_rate: Rate
+    tie_weight: Weight
+    seed: Seed
 
 
 class Decoding(Frozen, frozen=True):
     """Greedy decoding. Only the reference engine uses `batch`, and its tokens depend on it."""
 
-    engine: Literal["reference", "fast"] = "fast"
-    batch: Count = 2
-    max_new_tokens: Count = 768
-    seed: Seed = 0
+    engine: Literal["reference", "fast"]
+    batch: Count
+    max_new_tokens: Count
+    seed: Seed

@@ -86,9 +86,8 @@ def _coverage(board: list[str], results: Rows, entries: Rows) -> Iterator[Check]
     scored = {row["identity"] for row in results}
     counts = {f"{arm} covers": len(scored.intersection(board, made[arm])) for arm in made}
     counts["identities scored"] = len(results)
-    counts["order-consistent"] = sum(
-        e["selection"]["consistent"] for e in entries if e["selection"]
-    )
+    picks = [(_pick(entry, "scores"), _pick(entry, "swapped")) for entry in entries]
+    counts["order-consistent"] = sum(one is not None and one == two for one, two in picks)
     for name, count in counts.items():
         yield Check(name, count, "==", len(board), group="complete_custody")
 
@@ -106,14 +105,25 @@ def _faults(entries: Rows, budget: int, links: Rows, accesses: Rows) -> Iterator
         if chosen := entry["selection"]:
             found["empty selections"] += not chosen["text"].split()
             found["truncated assessments"] += chosen["truncated"]
-            lead = chosen["scores"][0] - chosen["scores"][1]
-            sound = sound and (lead >= 0 if chosen["lineage"] == _CHOICES[0] else lead <= 0)
+            sound = sound and chosen["text"] == _pick(entry, "scores")
         found["malformed selections"] += not sound
     names = [f"{x} {y}" for x in ("empty", "malformed") for y in ("candidates", "selections")]
     names += ["truncated assessments", *(f"{kind} mismatches" for kind in _HASHES)]
     names += [f"{counter} accesses" for counter in ("holdout", "product", "public", "assessor")]
     for name in names:
         yield Check(name, found[name], "==", 0, group="complete_custody")
+
+
+def _pick(entry: dict[str, Any], order: str) -> str | None:
+    """The text that one order's scores select, if there are two candidates and their scores."""
+    shown = _CHOICES if order == "scores" else _CHOICES[::-1]
+    texts: list[str] = [entry["answers"][arm]["text"] for arm in shown if arm in entry["answers"]]
+    if len(texts) < 2 or not entry["selection"]:
+        return None
+    first, second = entry["selection"][order]
+    if first == second:
+        return min(texts, key=str.encode)
+    return texts[0] if first > second else texts[1]
 
 
 def _is_copy(entry: dict[str, Any]) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from schemas.canonical import digest_of
 from schemas.jobs import Evidence, Receipt
 from stages.pcf1.records import Access, Link
-from stages.revision.firewall import WORDS, barred_words, shows_keys
+from stages.revision.firewall import WORDS, barred_words, guarded, shows_keys
 
 KINDS = ("model", "data", "runtime", "environment", "sandbox", "checkpoint", "result", "compute")
 COUNTERS = (*WORDS, "assessor")
@@ -32,20 +32,15 @@ def links(evidence: Evidence, data: Sequence[str]) -> Iterator[Link]:
     yield Link("data", CUSTODIAN, " ".join(sorted(data)), _read(done.get(CUSTODIAN), "files"))
     for stage in sorted({CUSTODIAN, "mechanics", *ADAPTERS}):
         yield Link("compute", stage, "ran", "ran" if stage in done else "has no receipt")
-    fitted_in = evidence.environments.get("draft_fit", "")
-    for stage in ADAPTERS:
-        yield Link("environment", stage, fitted_in, evidence.environments.get(stage, "none"))
     for digest, receipt in evidence.receipts.items():
         stage = receipt.claim.stage
         job = _name(receipt)
         yield Link("compute", f"{job} receipt", digest, digest_of(receipt))
         yield Link("compute", f"{job} outcome", "done", receipt.status)
-        if receipt.claim.slurm:
+        if slurm := receipt.claim.slurm:
+            # Not its state: an allocation may time out or be cancelled after this job was done.
             account = evidence.accounts.get(digest)
-            state = account.state if account else "unaccounted"
-            # A job inside an allocation that others share ends before that does.
-            wanted = "RUNNING" if state == "RUNNING" else "COMPLETED"
-            yield Link("compute", f"{job} scheduler", wanted, state)
+            yield Link("compute", f"{job} account", str(slurm), str(account and account.job))
         # Preflight holds each job to its plan's code and environment. Working jobs outlive plans.
         if evidence.mode == "frozen":
             yield Link("compute", f"{job} attempt", "1", str(receipt.claim.attempt))
@@ -65,22 +60,28 @@ def links(evidence: Evidence, data: Sequence[str]) -> Iterator[Link]:
 def accesses(evidence: Evidence) -> Iterator[Access]:
     """Every read of the holdout or the board's assessors, and every read under a barred name."""
     labels = {digest: label for label, digest in evidence.seals.items()}
+    receipts = evidence.receipts.values()
+    ours = {receipt.experiment for receipt in receipts}
     for opening in evidence.openings:
         label = labels.get(opening.digest, opening.digest)
         what = f"{label} was opened ({opening.kind}) at {opening.time}"
-        if label == opening.digest and opening.kind != "custodian":
+        # A custodian gives a reason only to split the banks in another way.
+        resplit = opening.reason and opening.experiment not in ours
+        if label == opening.digest and (opening.kind != "custodian" or resplit):
             yield Access("holdout", what)  # a sealed pin, and the banks hold the holdout
         elif label.startswith(f"{CUSTODIAN}/") and opening.kind == "broken":
             yield Access("assessor", what)
-    receipts = evidence.receipts.values()
     frozen_sources = {r.output for r in receipts if r.claim.stage == CUSTODIAN}
     for receipt in receipts:
+        walled = guarded(read.argument for read in receipt.claim.inputs)
         for read in receipt.claim.inputs:
             what = f"{_name(receipt)} read {read.argument} at {read.digest}/{read.path}"
-            words = set(barred_words(receipt.claim.stage, read.argument, read.path))
+            words = set(
+                barred_words(receipt.claim.stage, read.argument, read.path) if walled else ()
+            )
             if labels.get(read.digest) == read.digest and receipt.claim.stage != CUSTODIAN:
                 words.add("holdout")
-            if _read(receipt, "model") and read.digest in frozen_sources and shows_keys(read.path):
+            if walled and read.digest in frozen_sources and shows_keys(read.path):
                 words.add("assessor")
             yield from (Access(word, what) for word in sorted(words))
 

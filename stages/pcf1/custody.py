@@ -1,18 +1,19 @@
 """The pre-score authorization. A fault is counted here and fails the gate; it stops nothing."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from runner import Job, Table, read_evidence, stage
 from schemas.canonical import sha256
-from schemas.errors import Damaged
+from schemas.jobs import Evidence
 from stages.common.rows import load_record, load_rows, write_record, write_rows
 from stages.lm.settings import Decoding
 from stages.pcf1 import chain
 from stages.pcf1.records import GENERATED, LINEAGES, Authorization, Entry, Link, Selection
 from stages.revision.prompts import with_drafts
-from stages.revision.records import ANSWERS, PROBE, Answer, Source
-from stages.revision.shards import covered
+from stages.revision.records import ANSWERS, PROBE, VERSIONS, Answer, Source
+from stages.revision.shards import covered, exactly
 
 ENTRIES = "entries.jsonl"
 AUTHORIZATION = "authorization.json"
@@ -37,7 +38,7 @@ def custody(
     drafted = load_rows(drafts / ANSWERS, Answer)
     texts = {arm: with_drafts(prompts[arm], board, drafted) for arm in GENERATED}
     answers = {arm: covered(arms[arm], board, decoding.batch) for arm in GENERATED}
-    selections = _selections(commit, board)
+    selections = exactly(commit / "selections.jsonl", Selection, board)
     entries = [
         Entry(
             source.identity,
@@ -52,6 +53,10 @@ def custody(
     links = list(chain.links(evidence, data))
     for name, output in probed.items():
         links.append(Link("sandbox", name, str(job.probe), load_record(output / PROBE, str)))
+    admitted = load_record(probed["mechanics"] / VERSIONS, str)
+    makers = {f"arm_{arm}[{n}]": shard for arm in arms for n, shard in enumerate(arms[arm])}
+    for name, output in (makers | {"commit_apply": commit}).items():
+        links.append(Link("environment", name, admitted, load_record(output / VERSIONS, str)))
     accesses = list(chain.accesses(evidence))
     broken = [link for link in links if link.expected != link.found]
 
@@ -69,22 +74,22 @@ def custody(
         entries=sha256((job.out / ENTRIES).read_bytes()),
         probe=job.probe,
         faults=faults,
-        consistent=sum(selection.consistent for selection in selections if selection),
+        consistent=sum(map(_consistent, entries)),
     )
     write_record(job.out / AUTHORIZATION, authorization)
     job.count("links", len(links))
+    job.show(_devices(evidence))
     found = [(x.kind, f"{x.subject}: {x.found}, not {x.expected}") for x in broken]
     if found := found + [(access.counter, access.what) for access in accesses]:
         job.show(Table("Breaks in custody", ("kind", "what"), tuple(found)))
 
 
-def _selections(commit: Path, board: Sequence[Source]) -> Sequence[Selection | None]:
-    try:
-        rows = load_rows(commit / "selections.jsonl", Selection)
-    except (Damaged, FileNotFoundError):
-        rows = []
-    exact = [row.identity for row in rows] == [source.identity for source in board]
-    return rows if exact else [None] * len(board)
+def _devices(evidence: Evidence) -> Table:
+    """The protocol pins no device, so arms on different ones are shown and not counted."""
+    receipts = (r for r in evidence.receipts.values() if r.claim.stage.startswith("arm_"))
+    jobs = Counter((receipt.claim.stage, receipt.usage.device) for receipt in receipts)
+    rows = tuple((*where, count) for where, count in sorted(jobs.items()))
+    return Table("Devices of the matched arms", ("stage", "device", "shards"), rows)
 
 
 def _faults(entries: Sequence[Entry], budget: int) -> dict[str, int]:
@@ -102,10 +107,23 @@ def _faults(entries: Sequence[Entry], budget: int) -> dict[str, int]:
     }
 
 
-def _well_chosen(entry: Entry) -> bool:
-    """Whether the selection is, byte for byte, a candidate that scored no less than the other."""
+def _winners(entry: Entry) -> list[bytes]:
+    """What each order's scores select: the higher, and of equals the first by its bytes."""
     chosen = entry.selection
-    if not chosen or chosen.lineage not in LINEAGES or chosen.lineage not in entry.answers:
+    if not chosen or not entry.answers.keys() >= set(LINEAGES):
+        return []
+    texts = [entry.answers[lineage].text.encode() for lineage in LINEAGES]
+    orders = (chosen.scores, chosen.swapped[::-1])
+    return [min(zip((-a, -b), texts, strict=True))[1] for a, b in orders]
+
+
+def _consistent(entry: Entry) -> bool:
+    return len(set(_winners(entry))) == 1
+
+
+def _well_chosen(entry: Entry) -> bool:
+    """Whether the selection is, byte for byte, its lineage's candidate and the one that won."""
+    chosen, winners = entry.selection, _winners(entry)
+    if not chosen or not winners or chosen.lineage not in LINEAGES:
         return False
-    best = chosen.scores[LINEAGES.index(chosen.lineage)] == max(chosen.scores)
-    return best and chosen.text == entry.answers[chosen.lineage].text
+    return chosen.text == entry.answers[chosen.lineage].text == winners[0].decode()

@@ -10,7 +10,7 @@ from sandbox import Sandbox
 from schemas.errors import Error
 from stages.common.rows import load_rows, write_record
 from stages.lm.settings import CommitRecipe, Decoding, Host, Lora, Recipe
-from stages.revision.modelling import PRELOAD
+from stages.revision.modelling import PRELOAD, write_versions
 from stages.revision.records import PROBE, Lesson, Source
 
 UPDATES, ACCUMULATION = 3, 8
@@ -30,8 +30,12 @@ def mechanics(
     draft: Decoding,
     final: Decoding,
     prompts: list[str],
+    revision: Recipe | None = None,
 ) -> None:
-    """Raises Error at the first mechanism that does not work. No text or weight is kept."""
+    """Raises Error at the first mechanism that does not work. No text or weight is kept.
+
+    `recipe` is the draft fit's. On a GPU, the `revision` fit's largest load is tried too.
+    """
     from stages.lm.fitting import Presentation, fit_lora
     from stages.lm.model import load
     from stages.pcf1 import trials
@@ -80,7 +84,14 @@ def mechanics(
         "the commit does not depend on the candidates' order",
         trials.commits(loaded, rows[:2], commit, job.scratch / "scorer"),
     )
+    if revision and trials.on_gpu(loaded):
+        require(
+            "the GPU holds the revision's and the commit's fits at their full contexts",
+            trials.bears(loaded, lora, revision, commit, final.max_new_tokens, adapter),
+            "use a GPU with more memory, or lower their `context`",
+        )
 
+    write_versions(job)
     write_record(job.out / "mechanics.json", {"passed": passed, "modules": done.modules})
     job.count("presentations", done.presentations)
     job.count("trainables", done.trainables)

@@ -15,7 +15,7 @@ class Selection(Frozen, frozen=True):
     lineage: str
     text: str
     scores: tuple[float, float]  # in the order of LINEAGES
-    consistent: bool  # both orders of the candidates gave this text
+    swapped: tuple[float, float]  # from the pass that showed them in the other order, as shown
     truncated: bool  # a candidate did not fit the scorer's context
 
 

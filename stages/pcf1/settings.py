@@ -1,6 +1,7 @@
 """PCF1's settings. `protocol.toml`, beside this file, holds the protocol's values."""
 
 import platform
+import subprocess
 from decimal import Decimal
 from importlib import metadata
 from pathlib import Path
@@ -10,7 +11,8 @@ from msgspec import Meta
 from msgspec.structs import asdict, force_setattr
 
 from runner.experiment import MAX_SHARDS
-from schemas.canonical import Frozen
+from sandbox import SandboxError, bwrap_path
+from schemas.canonical import Frozen, sha256
 from stages.common.departures import Departure, departures
 from stages.common.inputs import Compute, PinnedModel
 from stages.common.settings import read_settings
@@ -19,7 +21,15 @@ from stages.revision.prompts import check_prompt
 from stages.revision.source import Data
 
 PROTOCOL = Path(__file__).with_name("protocol.toml")
-_VERSIONS = {"python": "3.13.13", "torch": "2.6.0+cu124", "transformers": "5.15.0.dev0"}
+_VERSIONS = {
+    "python": "3.13.13",
+    "torch": "2.6.0+cu124",
+    "transformers": "5.15.0.dev0",
+    "bubblewrap": {
+        "version": "0.4.0",
+        "sha256": "eb767688b8224d8d3dbe1f8cb30ac3dff9ae8b02ff0452eaec9f94874d4e0011",
+    },
+}
 
 
 class Prompts(Frozen, frozen=True):
@@ -79,11 +89,26 @@ class Settings(Frozen, frozen=True):
         """Every setting and version that is not the protocol's."""
         protocol = read_settings(PROTOCOL, Settings)
         changed = departures(protocol, self, ignore=("name", "source", "fetch", "compute"))
-        return changed + departures(_VERSIONS, {name: _version(name) for name in _VERSIONS})
+        here = {
+            "python": platform.python_version(),
+            **{name: installed(name) for name in ("torch", "transformers")},
+            "bubblewrap": _bubblewrap(),
+        }
+        return changed + departures(_VERSIONS, here)
 
 
-def _version(name: str) -> str | None:
+def installed(name: str) -> str | None:
+    """The version of a distribution."""
     try:
-        return platform.python_version() if name == "python" else metadata.version(name)
+        return metadata.version(name)
     except metadata.PackageNotFoundError:
         return None
+
+
+def _bubblewrap() -> dict[str, str]:
+    try:
+        path = bwrap_path()
+    except SandboxError:
+        return {}
+    said = subprocess.run([path, "--version"], capture_output=True, text=True).stdout
+    return {"version": said.removeprefix("bubblewrap").strip(), "sha256": sha256(path.read_bytes())}

@@ -9,14 +9,15 @@ from msgspec.structs import replace
 
 from stages.lm import adapters, packing, scorer
 from stages.lm.decoding import generate
-from stages.lm.fitting import Presentation, shorten, target_losses
+from stages.lm.fitting import Presentation, fit_lora, shorten, target_losses, without_middle
 from stages.lm.model import Model
-from stages.lm.settings import CommitRecipe, Decoding
+from stages.lm.settings import CommitRecipe, Decoding, Lora, Recipe
 from stages.revision.prompts import fill
 from stages.revision.records import Source
 
 # Rounding that depends on the batch changes greedy tokens from about the tenth on.
 _NEW_TOKENS = 32
+_PROMPT_TOKENS = 1024
 _PROBLEM = "Is {draft} a set,  or \\frac{1}{2} of one?"
 _DRAFT = "```python\ndef half(x):\n\treturn x / 2  \n```\n\n \\boxed{1/2} "
 
@@ -46,7 +47,7 @@ def restores(model: Model, saved: Path, row: Presentation) -> bool:
     """Whether the adapter in `saved` gives the weights and the logits of the one in use."""
 
     def state() -> list[torch.Tensor]:
-        logits = packing.logits(model.network, [model.chat.prompt(row.prompt)], [1])
+        logits = packing.logits(model.network, [_prompt(model, row.prompt)], [1])
         return [logits, *(weight.clone() for weight in adapters.parameters(model.network))]
 
     before = state()
@@ -58,6 +59,7 @@ def restores(model: Model, saved: Path, row: Presentation) -> bool:
 @torch.no_grad()
 def masks(model: Model, rows: Sequence[Presentation], context: int) -> bool:
     """Whether a packed update's loss is transformers' own, row by row with the prompt masked."""
+    context = min(context, model.context)
     encoded = [shorten(model.chat.prompt(p), model.chat.answer(t), context) for p, t in rows]
     plain = []
     for prompt, target, _ in encoded:
@@ -92,6 +94,36 @@ def commits(model: Model, rows: Sequence[Presentation], recipe: CommitRecipe, ou
     return all(choice.consistent for choice in choices)
 
 
+def on_gpu(model: Model) -> bool:
+    return bool(model.network.device.type == "cuda")
+
+
+def bears(
+    model: Model, lora: Lora, recipe: Recipe, commit: CommitRecipe, answer: int, out: Path
+) -> bool:
+    """Whether memory holds one update of a fit and one of the scorer, with every row full.
+
+    `answer` is the tokens of a fit's target. The adapter in use is spoiled.
+    """
+    filler = "7 " * max(recipe.context, commit.context)
+    full = Presentation(filler, model.chat.text(model.chat.answer(filler)[:answer]))
+    # The scorer would run equal rows only once.
+    pairs = [scorer.Pair(filler, (f"{n} a", f"{n} b")) for n in range(commit.accumulation)]
+    graded = [scorer.GradedPair(pair, (True, False), "") for pair in pairs]
+    try:
+        fit_lora(model, [full], lora, replace(recipe, updates=1), out)
+        scorer.fit_scorer(model, graded, replace(commit, updates=1), out)
+    except torch.OutOfMemoryError:
+        return False
+    return True
+
+
+def _prompt(model: Model, text: str) -> list[int]:
+    """A corpus row may have any length, since a fit shortens it."""
+    most = min(_PROMPT_TOKENS, model.context - _NEW_TOKENS)
+    return without_middle(model.chat.prompt(text), most)
+
+
 def _tokens(model: Model, texts: Sequence[str], decoding: Decoding) -> list[list[int]]:
     brief = replace(decoding, max_new_tokens=min(decoding.max_new_tokens, _NEW_TOKENS))
-    return generate(model, [model.chat.prompt(text) for text in texts], brief)
+    return generate(model, [_prompt(model, text) for text in texts], brief)

@@ -1,10 +1,17 @@
 """Keeps sealed data, and names that suggest it, away from every job that loads a model."""
 
+from collections.abc import Iterable
+
 from runner import Experiment
 from schemas.errors import Invalid
 
 WORDS = ("holdout", "product", "public")
 KEYS = "assessors"  # the folder of the source freeze's output that holds every assessor
+
+
+def guarded(arguments: Iterable[str]) -> bool:
+    """Whether a job with these inputs is behind the firewall, before the freeze and in custody."""
+    return "model" in arguments
 
 
 def barred_words(*names: str) -> list[str]:
@@ -24,7 +31,7 @@ def check_firewall(x: Experiment) -> None:
     stages = [step.stage for step in x.steps.values()]
     custodians = {s.name for s in stages if any(e.opening == "custodian" for e in s.inputs)}
     for stage in stages:
-        if all(edge.argument != "model" for edge in stage.inputs):
+        if not guarded(edge.argument for edge in stage.inputs):
             continue
         for edge in stage.inputs:
             what = f"stage {stage.name} loads a model and reads {edge.label}"

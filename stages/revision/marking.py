@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import sandbox
 from runner import Job, stage
 from stages.common.rows import load_rows, write_record, write_rows
 from stages.grading import Grade, grade
@@ -18,7 +19,6 @@ def mark(
     asked = list(dict.fromkeys((key, text) for key, arms in rows for text in arms.values()))
     found = grade(asked, probe=job.probe, workers=job.cpus, progress=job.progress)
     grades = dict(zip(asked, found, strict=True))
-    write_record(job.out / PROBE, job.probe)
     job.count("graded", len(found))
     job.count("timeouts", sum(each.reason == "timeout" for each in found))
     return [{arm: grades[key, text] for arm, text in arms.items()} for key, arms in rows]
@@ -34,10 +34,12 @@ def grade_pairs(
     *,
     lineages: tuple[str, str],
     batch: int,
+    as_targets: bool = False,
 ) -> None:
     """Make a pair bank from two generators' answers to the training identities.
 
-    `second` is a collection's shards, or a merge that has these identities among others.
+    `second` is a collection's shards, or a merge that has these identities among others. With
+    `as_targets` a cut-off answer is never correct, since a fit must be taught whole ones.
     """
     rows = load_rows(sources, Source)
     others = (
@@ -45,15 +47,20 @@ def grade_pairs(
         if isinstance(second, list)
         else load_rows(second / ANSWERS, Answer)
     )
-    other = {answer.identity: answer.text for answer in others}
-    texts = [
-        dict(zip(lineages, (answer.text, other[answer.identity]), strict=True))
+    other = {answer.identity: answer for answer in others}
+    answers = [
+        dict(zip(lineages, (answer, other[answer.identity]), strict=True))
         for answer in merged(first, rows, batch)
     ]
+    texts = [{name: answer.text for name, answer in both.items()} for both in answers]
     key_of = {key.identity: key for key in load_rows(keys, Key)}
+    write_record(job.out / PROBE, sandbox.probe())
     grades = mark(job, [key_of[row.identity] for row in rows], texts)
     pairs = []
-    for row, text, graded in zip(rows, texts, grades, strict=True):
-        one, two = (Candidate(name, text[name], graded[name].correct) for name in lineages)
+    for row, both, graded in zip(rows, answers, grades, strict=True):
+        one, two = (
+            Candidate(name, made.text, graded[name].correct and not (as_targets and made.cut_off))
+            for name, made in both.items()
+        )
         pairs.append(Pair(row.identity, (one, two)))
     write_rows(job.out / "pairs.jsonl", pairs)

@@ -1,15 +1,48 @@
 """The stages that load a model: fits and collections. They import torch only when they run."""
 
+import platform
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runner import Curve, Job, stage
 from schemas.canonical import sha256
 from stages.common.rows import load_rows, write_record, write_rows
 from stages.lm.settings import Decoding, Host, Lora, Recipe
 from stages.revision.prompts import with_drafts
-from stages.revision.records import ANSWERS, Answer, Lesson, Source
+from stages.revision.records import ANSWERS, VERSIONS, Answer, Lesson, Source
+
+if TYPE_CHECKING:
+    from stages.lm.model import Model
 
 PRELOAD = ["stages.lm.warm"]
+
+
+def write_versions(job: Job) -> None:
+    """Those of the modules that this process imported, which a package list cannot show."""
+    import peft
+    import torch
+    import transformers
+
+    found = (f"{module.__name__} {module.__version__}" for module in (torch, transformers, peft))
+    write_record(job.out / VERSIONS, ", ".join([f"python {platform.python_version()}", *found]))
+
+
+@contextmanager
+def timed_model(
+    job: Job, model: Path, host: Host, adapter: Path | None = None
+) -> Iterator["Model"]:
+    """Load the model. The receipt gets the seconds that this took, and those of the block."""
+    from stages.lm.model import load
+
+    began = time.monotonic()
+    loaded = load(model, host, adapter)
+    ready = time.monotonic()
+    job.count("load_seconds", round(ready - began, 3))
+    yield loaded
+    job.count("work_seconds", round(time.monotonic() - ready, 3))
 
 
 @stage(preload=PRELOAD)
@@ -25,10 +58,10 @@ def fit(
 ) -> None:
     """Fit a new adapter, or go on from `adapter`. The output is an adapter's folder."""
     from stages.lm.fitting import Presentation, fit_lora
-    from stages.lm.model import load
 
     rows = [Presentation(row.prompt, row.target) for row in load_rows(lessons, Lesson)]
-    done = fit_lora(load(model, host, adapter), rows, lora, recipe, job.out, job.progress)
+    with timed_model(job, model, host, adapter) as loaded:
+        done = fit_lora(loaded, rows, lora, recipe, job.out, job.progress)
     write_record(job.out / "fit.json", done)
     for name in ("trainables", "presentations", "truncated", "tokens", "target_tokens"):
         job.count(name, getattr(done, name))
@@ -53,8 +86,8 @@ def collect(
     """
     from stages.lm import adapters
     from stages.lm.decoding import decode
-    from stages.lm.model import load
 
+    write_versions(job)
     mine = job.share(load_rows(sources, Source), align=decoding.batch)
     if not mine:
         write_rows(job.out / ANSWERS, [])
@@ -62,8 +95,8 @@ def collect(
     texts = [source.problem for source in mine]
     if drafts:
         texts = with_drafts(prompt, mine, load_rows(drafts / ANSWERS, Answer))
-    loaded = load(model, host, adapter)
-    completions = decode(loaded, texts, decoding, job.progress)
+    with timed_model(job, model, host, adapter) as loaded:
+        completions = decode(loaded, texts, decoding, job.progress)
     answers = [
         Answer(
             identity=source.identity,

@@ -5,6 +5,7 @@ from stages.banks import Assessor, Domain
 
 ANSWERS = "answers.jsonl"
 PROBE = "probe.json"  # the escape probe's digest, from each stage that runs the sandbox
+VERSIONS = "versions.json"  # what a model's job found itself running on
 
 
 class Source(Frozen, frozen=True):
@@ -68,5 +69,6 @@ class Census(Frozen, frozen=True):
     holdout: int
     holdout_identities: Digest  # of the sorted identities, each followed by a newline
     never_for_training: int  # rows of the train split that no fit sees
+    trainable: dict[Domain, int]  # the train split's other rows
     corpus: int
     corpus_left_out: int

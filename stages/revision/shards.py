@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 from runner import Job, stage
 from runner.job import share_bounds
@@ -10,17 +11,30 @@ from stages.common.rows import load_rows, write_rows
 from stages.revision.records import ANSWERS, Answer, Source
 
 
+class _Identified(Protocol):
+    @property
+    def identity(self) -> str: ...
+
+
+T = TypeVar("T", bound=_Identified)
+
+
+def exactly(path: Path, kind: type[T], sources: Sequence[Source]) -> Sequence[T | None]:
+    """Each source's row. All are None unless the file has exactly these sources, in order."""
+    try:
+        rows = load_rows(path, kind)
+    except (Damaged, FileNotFoundError):
+        rows = []
+    exact = [row.identity for row in rows] == [source.identity for source in sources]
+    return rows if exact else [None] * len(sources)
+
+
 def covered(shards: Sequence[Path], sources: Sequence[Source], batch: int) -> list[Answer | None]:
-    """Each source's answer. All of a shard's are None unless it has exactly its part, in order."""
+    """Each source's answer, or None if its shard does not hold exactly its part."""
     answers: list[Answer | None] = []
     for number, shard in enumerate(shards):
         part = sources[slice(*share_bounds(len(sources), number, len(shards), batch))]
-        try:
-            rows = load_rows(shard / ANSWERS, Answer)
-        except (Damaged, FileNotFoundError):
-            rows = []
-        exact = [row.identity for row in rows] == [source.identity for source in part]
-        answers += rows if exact else [None] * len(part)
+        answers += exactly(shard / ANSWERS, Answer, part)
     return answers
 
 

@@ -61,10 +61,12 @@ class Data(Frozen, frozen=True):
 
 
 def freeze_sources(x: Experiment, data: Data) -> Call:
-    """Seal every file of `data`, and describe the job that reads them as custodian."""
+    """Seal every file of `data`, and describe the job that reads them as custodian.
+
+    Other parameters make another split of the same files, so none is there only for messages.
+    """
     return source_freeze(
         {key: x.open(x.seal(file.ref), custodian=True) for key, file in data.files.items()},
-        names={key: file.called(f"{key} ({file.digest[:8]})") for key, file in data.files.items()},
         domains={f"bank{number}": bank.domain for number, bank in enumerate(data.banks, 1)},
         seed=data.split_seed,
         expect=data.expect,
@@ -76,12 +78,11 @@ def source_freeze(
     job: Job,
     files: dict[str, Path],
     *,
-    names: dict[str, str],
     domains: dict[str, Domain | None],
     seed: int,
     expect: Expected,
 ) -> None:
-    banks = (load_bank(files[k], domain=domains[k], name=names[k]) for k in files if k in domains)
+    banks = (load_bank(files[k], domain=domains[k], name=k) for k in files if k in domains)
     splits: dict[str, list[Problem]] = {"train": [], "development": [], "holdout": []}
     for problem in sorted(merge_banks(banks), key=lambda problem: problem.identity):
         splits[split_of(seed, problem.identity)].append(problem)
@@ -91,13 +92,13 @@ def source_freeze(
 
     counts = {name: len(problems) for name, problems in splits.items()}
     if "pairs" in files:
-        pairs = read_pairs(files["pairs"], names["pairs"], taught)
+        pairs = read_pairs(files["pairs"], "the pair bank", taught)
         counts["presentations"] = sum(map(repeats_of, pairs))
         write_rows(job.out / "supervisor/pairs.jsonl", pairs)
     corpus, left_out = [Lesson(problem.problem, problem.solution) for problem in taught], 0
     if "corpus" in files:
         barred = [*untaught, *board, *holdout]
-        corpus, left_out = read_corpus(files["corpus"], names["corpus"], barred)
+        corpus, left_out = read_corpus(files["corpus"], "the draft corpus", barred)
     _check_counts(counts, expect)
     _check_enough(board, taught, corpus)
 
@@ -116,6 +117,7 @@ def source_freeze(
         holdout=len(holdout),
         holdout_identities=sha256("".join(f"{p.identity}\n" for p in holdout).encode()),
         never_for_training=len(untaught),
+        trainable={name: sum(p.domain == name for p in taught) for name in DOMAINS},
         corpus=len(corpus),
         corpus_left_out=left_out,
     )
@@ -155,6 +157,7 @@ def _table(census: Census) -> Table:
     rows = (
         ("train", census.train),
         ("of which never for training, kept out of every fit", census.never_for_training),
+        *((f"of which trainable, {name}", census.trainable[name]) for name in DOMAINS),
         ("development", census.development),
         ("holdout, never written", census.holdout),
         ("draft corpus", census.corpus),

@@ -1,17 +1,19 @@
 """Reads the user's pair bank and draft corpus. Only the custodian calls these."""
 
-from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
 from runner.refs import full_digest
 from schemas.errors import Invalid
-from stages.banks import Problem
+from stages.banks import DOMAINS, Problem
 from stages.banks.files import Row, read_rows
+from stages.banks.formats import _text
+from stages.revision.overlap import asking
 from stages.revision.records import Candidate, Lesson, Pair
 
+_IDENTITY = ("identity_sha256", "identity")
 _PROMPT = ("problem", "question", "prompt")
 _TARGET = ("response", "completion", "solution")
 
@@ -19,8 +21,15 @@ _TARGET = ("response", "completion", "solution")
 def read_pairs(path: Path, name: str, wanted: Sequence[Problem]) -> list[Pair]:
     """The pair of each wanted problem. Nothing of any other row is kept."""
     found: dict[str, tuple[int, Pair]] = {}
+    domains = {problem.identity: problem.domain for problem in wanted}
     for line, row in read_rows(path, name):
         pair = _pair(row, f"{name}, line {line}")
+        # Any other label, such as a benchmark's name, is the user's own.
+        if (task := row.get("task")) in DOMAINS and task != domains.get(pair.identity, task):
+            raise Invalid(
+                f"{name}, line {line}: 'task' is {task}, but the banks have this identity under "
+                f"{domains[pair.identity]}; correct one of them"
+            )
         first, earlier = found.setdefault(pair.identity, (line, pair))
         if earlier != pair:
             raise Invalid(
@@ -36,7 +45,7 @@ def read_pairs(path: Path, name: str, wanted: Sequence[Problem]) -> list[Pair]:
 
 
 def _pair(row: Row, where: str) -> Pair:
-    identity = _text(row, ("identity_sha256", "identity"), where)
+    identity = _required(row, _IDENTITY, where)
     given = row.get("candidates")
     if not isinstance(given, list) or [type(each) for each in given] != [dict, dict]:
         raise Invalid(f"{where}: 'candidates' is not a list of two objects; correct it")
@@ -51,35 +60,30 @@ def _pair(row: Row, where: str) -> Pair:
     return Pair(full_digest(identity, f"{where}: identity"), candidates)
 
 
-def read_corpus(path: Path, name: str, barred: Iterable[Problem]) -> tuple[list[Lesson], int]:
+def read_corpus(path: Path, name: str, barred: Sequence[Problem]) -> tuple[list[Lesson], int]:
     """The rows that may be trained on, and how many others there were.
 
-    Left out are rows marked as never for training, and those that ask a `barred` problem, with
-    or without the options and instructions that follow its question.
+    Left out are rows marked as never for training, and those that name or ask a `barred` problem.
     """
-    rows = []
+    identities, asks = {problem.identity for problem in barred}, asking(barred)
+    kept, left_out = [], 0
     for line, row in read_rows(path, name):
         where = f"{name}, line {line}"
         if not isinstance(trainable := row.get("trainable", True), bool):
             raise Invalid(f"{where}: 'trainable' is {trainable!r}; write true or false")
-        lesson = Lesson(_text(row, _PROMPT, where), _text(row, _TARGET, where))
-        rows.append((lesson, trainable and not row.get("canary")))
-    asked = {_wording(lesson.prompt) for lesson, _ in rows}
-    starts = (start for p in barred for start in accumulate(map(_wording, p.problem.splitlines())))
-    overlap = asked.intersection(starts)
-    kept = [lesson for lesson, ok in rows if ok and _wording(lesson.prompt) not in overlap]
-    return kept, len(rows) - len(kept)
+        lesson = Lesson(_required(row, _PROMPT, where), _required(row, _TARGET, where))
+        named = {str(row.get(key)).strip().lower().removeprefix("sha256:") for key in _IDENTITY}
+        if not trainable or row.get("canary") or named & identities or asks(lesson.prompt):
+            left_out += 1
+        else:
+            kept.append(lesson)
+    return kept, left_out
 
 
-def _wording(text: str) -> str:
-    return "".join(text.split())
-
-
-def _text(row: Row, keys: tuple[str, ...], where: str) -> str:
-    text = next((row[key] for key in keys if row.get(key) not in (None, "")), None)
-    if isinstance(text, bool) or not isinstance(text, str | int | float):
-        raise Invalid(f"{where}: the row has no text in {' or '.join(map(repr, keys))}; add it")
+def _required(row: Row, keys: tuple[str, ...], where: str) -> str:
     try:
-        return str(text).encode().decode().replace("\r\n", "\n").strip()
+        return _text(row, keys, required=True)
+    except Invalid as error:
+        raise Invalid(f"{where}: {error}") from None
     except UnicodeEncodeError:
         raise Invalid(f"{where}: a \\u escape is half a character; correct it") from None

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from schemas.canonical import digest_of
 from schemas.errors import Error
-from schemas.jobs import Account, Read, SlurmJob
+from schemas.jobs import Account, Read, SlurmJob, Usage
 from schemas.seals import Opening
 from stages.banks import Value
 from stages.common.rows import write_rows
@@ -55,10 +55,20 @@ def test_a_bad_candidate(world, change, check):
         ({"text": "revision unchanged"}, {"malformed selections": 1}),
         ({"text": ""}, {"malformed selections": 1, "empty selections": 1}),
         ({"lineage": "self_refine", "text": "self_refine"}, {"malformed selections": 1}),
-        ({"scores": (0.0, 1.0)}, {"malformed selections": 1}),
-        ({"scores": (1.0, 1.0)}, {}),
+        ({"scores": (0.0, 1.0)}, {"malformed selections": 1, "order-consistent": 5}),
+        ({"scores": (0.0, 1.0), "swapped": (1.0, 0.0)}, {"malformed selections": 1}),
+        ({"scores": (1.0, 1.0), "swapped": (1.0, 1.0)}, {}),
+        (
+            {
+                "scores": (1.0, 1.0),
+                "swapped": (1.0, 1.0),
+                "lineage": "unchanged",
+                "text": "unchanged",
+            },
+            {"malformed selections": 1},
+        ),
         ({"truncated": True}, {"truncated assessments": 1}),
-        ({"consistent": False}, {"order-consistent": 5}),
+        ({"swapped": (1.0, 0.0)}, {"order-consistent": 5}),
     ],
 )
 def test_a_bad_selection(world, change, found):
@@ -97,9 +107,16 @@ def test_another_plan(world):
     assert broken(world) == {"runtime mismatches": 1}
 
 
-def test_another_environment(world):
-    world.environments["arm_revision"] = named("another")
+@pytest.mark.parametrize("maker", ["revision", "commit"])
+def test_a_job_that_imported_other_versions(world, maker):
+    world.versions[maker] = "torch 2.7"
     assert broken(world) == {"environment mismatches": 1}
+
+
+def test_another_device_is_shown_and_is_no_fault(world):
+    world.changes["arm_revision"] = lambda receipt: replace(receipt, usage=Usage("V100"))
+    assert ("arm_revision", "V100", 1) in world.authorize().exhibits[0].rows
+    assert broken(world) == {}
 
 
 def test_another_probe(world):
@@ -122,15 +139,35 @@ def test_a_second_attempt(world):
 
 
 @pytest.mark.parametrize(
-    "state, faults", [("COMPLETED", 0), ("RUNNING", 0), ("TIMEOUT", 1), ("REQUEUED", 1), (None, 1)]
+    "accounted, state, faults",
+    [
+        *(("41", state, 0) for state in ("COMPLETED", "RUNNING", "TIMEOUT", "CANCELLED")),
+        ("42", "COMPLETED", 1),
+        (None, None, 1),
+    ],
 )
-def test_scheduler_accounting(world, state, faults):
-    job = SlurmJob("cluster", "41_7")
-    world.changes["arm_revision"] = claimed(slurm=job)
-    if state:
-        receipt = digest_of(world.receipts()["arm_revision"])
-        world.evidence["accounts"] = {receipt: Account(job, state, "0:0", 1, 1, "node")}
+def test_scheduler_accounting(world, accounted, state, faults):
+    world.changes["arm_revision"] = claimed(slurm=SlurmJob("cluster", "41"))
+    if accounted:
+        account = Account(SlurmJob("cluster", accounted), state, "0:0", 1, 1, "node")
+        world.evidence["accounts"] = {digest_of(world.receipts()["arm_revision"]): account}
     assert broken(world) == ({"compute mismatches": 1} if faults else {})
+
+
+@pytest.mark.parametrize(
+    "experiment, reason, found",
+    [("other", "new seed", {"holdout accesses": 1}), ("other", "", {}), ("x", "new seed", {})],
+)
+def test_another_split_of_the_banks(world, experiment, reason, found):
+    opening = Opening(named("bank"), "custodian", "then", experiment, reason=reason)
+    world.evidence["openings"] = (opening,)
+    assert broken(world) == found
+
+
+@pytest.mark.parametrize("argument, found", [("rows", {}), ("model", {"public accesses": 1})])
+def test_barred_names_count_only_where_a_model_is_loaded(world, argument, found):
+    world.reads["publication_table"] = [Read(argument, named("model"))]
+    assert broken(world) == found
 
 
 @pytest.mark.parametrize(

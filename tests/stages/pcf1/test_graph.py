@@ -87,7 +87,11 @@ def run(tmp_path_factory):
         (folder / f"banks/{domain}.jsonl").write_text(text)
         values[f"data.banks.{number}.digest"] = sha256(text.encode()).upper()
     settings = folder / "settings.toml"
-    settings.write_text(with_values(settings.read_text(), values))
+    text = settings.read_text()
+    settings.write_text(with_values(text, values | {"lora.layers": tiny.LAYERS + 1}))
+    refused = command("cas-run", "freeze")
+    assert refused.returncode and "lora.layers is 7" in refused.stdout + refused.stderr
+    settings.write_text(with_values(text, values))
 
     must("cas-run", "freeze")
     ended = command("cas-run", "run")
@@ -185,7 +189,7 @@ def test_mechanics_tries_both_engines_and_keeps_no_text(run):
     passed = " ".join(json.loads(run.read("mechanics", "mechanics.json"))["passed"])
     assert "fast engine" in passed and "reference engine" in passed
     paths = [entry.path for entry in run.store.objects.tree(mechanics.output).entries]
-    assert paths == ["mechanics.json", "probe.json"]
+    assert paths == ["mechanics.json", "probe.json", "versions.json"]
 
 
 def test_the_report_gets_its_exhibits_and_counters(run):

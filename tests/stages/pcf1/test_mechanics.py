@@ -1,12 +1,13 @@
 """Each trial notices the fault that it is there for."""
 
 import pytest
+import torch
 from msgspec.structs import replace
 
 from runner import Job
 from schemas.errors import Error
 from stages.common.rows import write_rows
-from stages.lm import scorer
+from stages.lm import packing, scorer
 from stages.lm.chat import Chat
 from stages.lm.model import Model
 from stages.lm.settings import CommitRecipe, Decoding, Lora, Recipe
@@ -18,26 +19,30 @@ from tests.stages import tiny
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return tiny.write("llama", tmp_path_factory.mktemp("model"), num_hidden_layers=4)
+    return tiny.write(
+        "llama", tmp_path_factory.mktemp("model"), num_hidden_layers=4, max_position_embeddings=320
+    )
 
 
 @pytest.fixture
 def admit(model, tmp_path):
-    def admit(problem="Add 2 and 3."):
-        write_rows(tmp_path / "lessons", [Lesson("Add " * n, f"It is {n}.") for n in range(1, 9)])
+    def admit(problem="Add 2 and 3.", first="Add "):
+        write_rows(tmp_path / "lessons", [Lesson(first * n, f"It is {n}.") for n in range(1, 9)])
         write_rows(tmp_path / "sources", [Source("0" * 64, problem)])
-        decoding = Decoding(max_new_tokens=3)
+        decoding = Decoding("fast", 2, 3, 0)
         mechanics.function(
-            Job(tmp_path / "out", scratch=tmp_path),
+            job := Job(tmp_path / "out", scratch=tmp_path),
             *(model, tmp_path / "lessons", tmp_path / "sources"),
             host=tiny.host("llama"),
-            lora=Lora(),
+            lora=Lora(8, 16, 4),
             recipe=Recipe(1, 1, 256, 1e-3, 1, 1),
-            commit=CommitRecipe(),
+            commit=CommitRecipe(1, 2, 200, 8, 1e-3, 1e-3, 0.25, 0),
+            revision=Recipe(1, 3, 300, 1e-3, 1, 1),
             draft=decoding,
             final=decoding,
             prompts=["{problem}\n{draft}"],
         )
+        return job.findings
 
     return admit
 
@@ -50,7 +55,7 @@ def after(monkeypatch, owner, name, change):
 
 def test_a_problem_that_leaves_no_room(admit):
     with pytest.raises(Error, match="fits the model's context"):
-        admit("7" * 8192)
+        admit("7" * 320)
 
 
 def test_a_template_that_changes_the_draft(admit, monkeypatch):
@@ -95,3 +100,23 @@ def test_a_commit_that_depends_on_the_order(admit, monkeypatch):
     after(monkeypatch, scorer, "choose", lambda made, *_: [replace(made[0], consistent=False)])
     with pytest.raises(Error, match="candidates' order"):
         admit()
+
+
+def test_corpus_rows_beyond_the_models_context_are_shortened(admit):
+    assert admit(first="7" * 400).counters["presentations"] == 24
+
+
+def test_on_a_gpu_both_fits_are_tried_with_full_rows(admit, monkeypatch):
+    monkeypatch.setattr(trials, "on_gpu", lambda _: True)
+    seen, real = [], packing._packed
+
+    def limited(network, rows, keep):
+        seen.append([len(row) for row in rows])
+        if seen[-1] == [200] * 4:
+            raise torch.OutOfMemoryError
+        return real(network, rows, keep)
+
+    monkeypatch.setattr(packing, "_packed", limited)
+    with pytest.raises(Error, match="GPU with more memory"):
+        admit()
+    assert seen[-2] == [299] * 3  # a row's last token is not fed

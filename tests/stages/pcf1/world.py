@@ -21,7 +21,7 @@ from stages.revision.records import Answer, Source
 
 THRESHOLDS = Thresholds(*map(Decimal, ("0.30", "0.05", "0.03", "0.01", "0.95")))
 PROMPTS = dict.fromkeys(GENERATED, "{problem} {draft}") | {"self_refine": "{draft} {problem}"}
-DECODING = Decoding(max_new_tokens=8)
+DECODING = Decoding("fast", 2, 8, 0)
 
 
 def named(name):
@@ -43,7 +43,7 @@ class World:
             self.reads[stage] = [Read("model", named("model"))]
         self.changes = {}  # by stage: a function from its receipt to another
         self.evidence = {"accounts": {}, "openings": ()}
-        self.environments = dict.fromkeys(self.reads, named("environment"))
+        self.versions = dict.fromkeys(["mechanics", *GENERATED, "commit"], "torch 2.6")
         self.adapters = dict(ADAPTERS)
 
     @staticmethod
@@ -53,7 +53,7 @@ class World:
     @staticmethod
     def selection(row, lineage):
         scores = (1.0, 0.0) if lineage == "revision" else (0.0, 1.0)
-        return Selection(row.identity, lineage, lineage, scores, True, False)
+        return Selection(row.identity, lineage, lineage, scores, scores[::-1], False)
 
     def receipts(self):
         made = {}
@@ -75,7 +75,7 @@ class World:
             mode="frozen",
             plans=(named("plan"),),
             receipts={digest_of(receipt): receipt for receipt in self.receipts().values()},
-            environments=self.environments,
+            environments={},
             seals={
                 named("bank"): named("bank"),
                 "source_freeze/assessors/development.jsonl": named("keys"),
@@ -90,8 +90,10 @@ class World:
             write_rows(folder / arm / "answers.jsonl", answers)
         write_rows(folder / "commit/selections.jsonl", self.selections)
         write_record(folder / "mechanics/probe.json", self.probe)
+        for name, versions in self.versions.items():
+            write_record(folder / name / "versions.json", versions)
         custody.function(
-            self.job("custody"),
+            job := self.job("custody"),
             folder / "evidence",
             sources,
             folder / "drafts",
@@ -102,6 +104,7 @@ class World:
             decoding=DECODING,
             data=[named("bank")],
         )
+        return job.findings
 
     def checks(self):
         """The gate's checks, once `score/` is there; the independent assessor must agree."""

@@ -27,7 +27,6 @@ def freeze(folder, *, expect=None, **given):
     source_freeze.function(
         Job(folder / "out"),
         {key: folder / key for key in files},
-        names={key: f"{key}.jsonl" for key in files},
         domains={"bank1": None},
         seed=SEED,
         expect=expect or Expected(),
@@ -80,7 +79,8 @@ def test_rows_never_for_training_reach_no_fit(tmp_path):
     out = freeze(
         tmp_path, bank1=[row | {"canary": "GUID"} if row is canary else row for row in ROWS]
     )
-    assert load_record(out / "census.json", Census).never_for_training == 1
+    census = load_record(out / "census.json", Census)
+    assert (census.never_for_training, census.trainable) == (1, {"math": 3, "logic": 4, "code": 4})
     assert len(load_rows(out / "supervisor/solutions.jsonl", Solution)) == 11
     holders = [f.name for f in out.rglob("*.jsonl") if canary["problem"] in f.read_text()]
     assert holders == ["nonsealed.jsonl"]
@@ -96,16 +96,42 @@ def test_a_corpus_loses_evaluated_and_marked_rows(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "asked",
+    [
+        lambda row: {"prompt": f"Solve: {row['problem']}"},
+        lambda row: {"prompt": f"{row['problem'].upper()}\nThink step by step."},
+        lambda row: {
+            "prompt": "In other words.",
+            "identity_sha256": row["identity_sha256"].upper(),
+        },
+    ],
+    ids=["before", "after", "by identity"],
+)
+def test_no_marker_comes_out_of_a_pair_bank_or_a_corpus(tmp_path, asked):
+    def marker(row):
+        return "TAUGHT" if row in TRAIN else "BARRED"
+
+    def marked(row):
+        return pair(row | {"problem": marker(row)})
+
+    corpus = [asked(row) | {"response": marker(row)} for row in ROWS]
+    out = freeze(tmp_path, pairs=map(marked, ROWS), corpus=corpus)
+    assert "BARRED" not in everything(out)
+    assert everything(out).count("TAUGHT") == 3 * len(TRAIN)
+
+
+@pytest.mark.parametrize(
     "given, message",
     [
-        ({"pairs": [pair(row) for row in TRAIN[1:]]}, "pairs.jsonl has no pair for 1 training"),
+        ({"pairs": [pair(row) for row in TRAIN[1:]]}, "pair bank has no pair for 1 training"),
         ({"pairs": [pair(TRAIN[0]), pair(TRAIN[0], second=True)]}, "line 2: duplicate of line 1"),
         ({"pairs": [pair(TRAIN[0], candidates=[{}])]}, "line 1: 'candidates' is not a list of two"),
         ({"pairs": [pair(TRAIN[0], first="perhaps")]}, r"line 1: in 'candidates': .*correct"),
+        ({"pairs": [pair(TRAIN[0], task="code")]}, "line 1: 'task' is code, but .* under math"),
         ({"pairs": [pair(TRAIN[0], identity_sha256="7")]}, "line 1: identity"),
         (
             {"corpus": [{"question": "Q"}]},
-            "corpus.jsonl, line 1: the row has no text in 'response'",
+            "draft corpus, line 1: the row has no 'response'",
         ),
         ({"corpus": [{"question": BOARD[0]["problem"], "response": "A"}]}, "no row of the draft"),
     ],

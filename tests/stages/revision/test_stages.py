@@ -1,12 +1,14 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from runner import Experiment, Job, pin
+from sandbox import probe
 from schemas.canonical import sha256
 from schemas.errors import Damaged, Error, Invalid
 from stages.banks import Value, load_bank
-from stages.common.rows import load_rows, write_rows
+from stages.common.rows import load_record, load_rows, write_rows
 from stages.grading import grade
 from stages.lm.settings import Decoding
 from stages.revision.easy import easy_banks
@@ -111,16 +113,44 @@ def test_pairs_are_graded_by_identity(tmp_path):
     assert [[c.lineage for c in p.candidates if c.correct] for p in pairs] == [["base"], ["draft"]]
 
 
+@pytest.mark.parametrize("as_targets", [True, False])
+def test_a_cut_off_answer_is_graded_but_is_never_a_target(tmp_path, as_targets):
+    write_rows(tmp_path / "sources", sources(1))
+    write_rows(tmp_path / "keys", [Key(identity(0), "math", Value("1"))])
+    base = shards(tmp_path, [[replace(answer(0, "#### 1"), cut_off=True)]])
+    write_rows(tmp_path / "answers.jsonl", [answer(0, "It is one.\n#### 1")])
+    inputs = tmp_path / "sources", tmp_path / "keys", base, tmp_path
+    job = Job(tmp_path / "out")
+    grade_pairs.function(job, *inputs, lineages=("a", "b"), batch=1, as_targets=as_targets)
+    [pair] = load_rows(job.out / "pairs.jsonl", Pair)
+    assert target_of(pair, "") == ("It is one.\n#### 1" if as_targets else "#### 1")
+    assert load_record(job.out / "probe.json", str) == probe()
+
+
+def test_where_a_bank_came_from_is_no_parameter_of_its_split():
+    one, other = (Data(1, (Bank(identity(0), source),)) for source in ("a.jsonl", None))
+    x = Experiment("x")
+    assert freeze_sources(x, one).parameters == freeze_sources(x, other).parameters
+
+
 def test_a_source_with_any_further_field_never_reaches_a_model(tmp_path):
     write_rows(tmp_path / "sources", [{"identity": identity(0), "problem": "p", "domain": "math"}])
     with pytest.raises(Damaged, match="unknown field `domain`"):
-        collect.function(Job(tmp_path), None, tmp_path / "sources", host=None, decoding=Decoding())
+        collect.function(
+            Job(tmp_path),
+            None,
+            tmp_path / "sources",
+            host=None,
+            decoding=Decoding("fast", 2, 768, 0),
+        )
 
 
 def test_a_shard_with_no_sources_loads_no_model(tmp_path):
     write_rows(tmp_path / "sources", sources(2))
     job = Job(tmp_path, shard=0, shards=4)
-    collect.function(job, None, tmp_path / "sources", host=None, decoding=Decoding())
+    collect.function(
+        job, None, tmp_path / "sources", host=None, decoding=Decoding("fast", 2, 768, 0)
+    )
     assert load_rows(tmp_path / "answers.jsonl", Answer) == []
 
 
@@ -140,7 +170,12 @@ def test_the_firewall(name, path, message):
     data = Data(1, (Bank(identity(0), "product_reasoning/public.jsonl"),))
     source = x.add("source_freeze", freeze_sources(x, data), seal=[BOARD_KEYS])
     rows = source / path if path else source
-    x.add(name, collect(pin(identity(1)), rows, host=tiny.host("llama"), decoding=Decoding()))
+    x.add(
+        name,
+        collect(
+            pin(identity(1)), rows, host=tiny.host("llama"), decoding=Decoding("fast", 2, 768, 0)
+        ),
+    )
     if message:
         with pytest.raises(Invalid, match=message):
             check_firewall(x)
