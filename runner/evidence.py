@@ -2,7 +2,7 @@
 
 from runner import openings
 from runner.runs import Run
-from schemas.canonical import digest_of, encode
+from schemas.canonical import encode
 from schemas.jobs import Evidence
 from schemas.plan import Input, Stage
 
@@ -35,7 +35,6 @@ def _evidence(run: Run, names: tuple[str, ...]) -> Evidence:
         plans=run.plans,
         receipts=receipts,
         accounts=accounts,
-        environments={stage.name: digest_of(stage.environment) for stage in stages},
         seals={seal.label: seal.digest for seal in seals},
         openings=tuple(openings.openings_of(run.store, seals).values()),
     )

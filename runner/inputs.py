@@ -59,6 +59,7 @@ def contents(run: "Run", stage: Stage) -> list[tuple[str, int | str | None, list
     for edge in stage.inputs:
         hiding = run.stages[edge.stage].seal if edge.stage else run.plan.sealed_pins
         digests = [str(attempt.receipt) for name in edge.receipts for attempt in run.results(name)]
+        digests += _foreign_openings(run) if edge.receipts else []
         for read in reads(run, edge):
             part = edge.path or edge.only or hiding
             digests.append(
@@ -103,6 +104,16 @@ def matches(path: str, patterns: tuple[str, ...]) -> bool:
 def digests(entries: Iterable[Entry], but: Iterable[str] = ()) -> tuple[str, ...]:
     """What a seal on these entries covers. Everyone knows the empty file already."""
     return tuple(sorted({entry.sha256 for entry in entries if entry.size}.difference(but)))
+
+
+def _foreign_openings(run: "Run") -> list[str]:
+    """What others have done to this plan's sealed pins, apart from splitting them alike."""
+    return [
+        name
+        for pin in run.plan.sealed_pins
+        for name, opening in run.store.seals.openings(pin)
+        if opening.experiment != run.plan.name and (opening.kind != "custodian" or opening.reason)
+    ]
 
 
 def _select(store: Store, plan: Plan, edge: Input, digest: str) -> tuple[Entry, ...]:

@@ -119,7 +119,6 @@ class Evidence(Frozen):
     plans: tuple[Digest, ...]
     receipts: dict[Digest, Receipt]  # every attempt of the named stages
     accounts: dict[Digest, Account]  # by receipt, for each job that ran under Slurm
-    environments: dict[str, Digest]  # by stage: digest of the environment that the plan binds
     seals: dict[str, Digest]  # by label: this experiment's seals so far
     openings: tuple[Opening, ...]  # of those seals, by anyone
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from runner.audit.dossier import Attempt, Dossier, clearly_before, moment
-from schemas.canonical import digest_of
 from schemas.errors import Damaged
 from schemas.jobs import Account, Evidence, Outcome, Read, Receipt
 from schemas.plan import Input, Stage
@@ -116,7 +115,6 @@ def _evidence(dossier: Dossier, attempt: Attempt, edge: Input, digest: str) -> I
         "plans": (told.mode, told.plans) == ("frozen", plans[: plans.index(attempt.plan) + 1]),
         "receipts": told.receipts == {each.digest: each.receipt for each in named},
         "accounts": all(_fits(by_receipt.get(key), each) for key, each in told.accounts.items()),
-        "environments": told.environments == {s.name: digest_of(s.environment) for s in stages},
         "seals": set(told.seals.items()) <= {(s.label, s.digest) for s in dossier.seals.values()},
         "openings": set(told.openings) <= set(dossier.openings.values()),
     }

@@ -87,7 +87,7 @@ def _rows(path: Path, name: str) -> Iterator[tuple[str, Row]]:
 
 
 def _problem(row: Row, domain: Domain | None, origin: str) -> Problem:
-    question = _text(row, _QUESTION, required=True)
+    question = text_in(row, _QUESTION, required=True)
     if _key(row, _TESTS):
         parts = _code(row, question)
     elif _key(row, _OPTIONS):
@@ -119,14 +119,14 @@ def _problem(row: Row, domain: Domain | None, origin: str) -> Problem:
 
 
 def _given_identity(row: Row) -> str:
-    identity = _text(row, ("identity_sha256",)).lower().removeprefix("sha256:")
+    identity = text_in(row, ("identity_sha256",)).lower().removeprefix("sha256:")
     if identity and not re.fullmatch("[0-9a-f]{64}", identity):
         raise Invalid("'identity_sha256' is not 64 hex digits; correct it or leave it out")
     return identity
 
 
 def _math(row: Row, question: str) -> _Parts:
-    solution, answer = _text(row, _SOLUTION), _text(row, _ANSWER)
+    solution, answer = text_in(row, _SOLUTION), text_in(row, _ANSWER)
     if _LOST_BACKSLASH.search(str(row.get("answer"))):
         raise Invalid("JSON read a LaTeX backslash in 'answer' as an escape; double it")
     if "####" in answer:
@@ -149,7 +149,7 @@ def _math(row: Row, question: str) -> _Parts:
 
 def _puzzle(row: Row, question: str) -> _Parts:
     """BBH lists the options, if there are any, inside the question."""
-    answer = _text(row, _ANSWER, required=True)
+    answer = text_in(row, _ANSWER, required=True)
     listed = dict(_LISTED_OPTION.findall(question))
     if listed and answer.strip("()") in listed and ascii_uppercase.startswith("".join(listed)):
         return _chosen(row, question, Choice(answer.strip("()"), tuple(listed.values())))
@@ -167,7 +167,7 @@ def _choice(row: Row, question: str) -> _Parts:
     ]
     if all(labels):
         options = [label.string[label.end() :] for label in labels if label]
-    answer = _text(row, _ANSWER, required=True)
+    answer = text_in(row, _ANSWER, required=True)
     readings = {letter for letter in letters if answer.strip("().").upper() == letter}
     if not readings:
         readings = {letter for index, letter in enumerate(letters) if answer == str(index)}
@@ -181,17 +181,17 @@ def _choice(row: Row, question: str) -> _Parts:
 
 
 def _chosen(row: Row, question: str, choice: Choice) -> _Parts:
-    solution = f"{_text(row, _SOLUTION)}\nThe answer is ({choice.answer}).".lstrip()
+    solution = f"{text_in(row, _SOLUTION)}\nThe answer is ({choice.answer}).".lstrip()
     return _Parts("logic", question, _CHOOSE_IT, solution, choice)
 
 
 def _code(row: Row, question: str) -> _Parts:
-    code = _text(row, _SOLUTION)
-    setup = "\n".join([*_texts(row, ("test_imports",)), _text(row, _SETUP)]).strip()
+    code = text_in(row, _SOLUTION)
+    setup = "\n".join([*_texts(row, ("test_imports",)), text_in(row, _SETUP)]).strip()
     program, signatures = program_of(_texts(row, _TESTS), setup, code)
     question = f"{question}\nUse these names and arguments:\n```python\n{signatures}\n```"
     # Sanitized MBPP rewords MBPP's tasks. It keeps the number, and the name or some arguments.
-    task = _text(row, ("task_id",))
+    task = text_in(row, ("task_id",))
     traits = [name.lower().replace("_", "") for name in program.names]
     traits += [call.partition("(")[2] for test in program.tests for call in test.calls]
     editions = tuple(sha256(f"{task}\0{trait}".encode()) for trait in traits) if task else ()
@@ -204,7 +204,7 @@ def _key(row: Row, names: tuple[str, ...]) -> str:
     return next((name for name in names if row.get(name) not in (None, "")), "")
 
 
-def _text(row: Row, names: tuple[str, ...], *, required: bool = False) -> str:
+def text_in(row: Row, names: tuple[str, ...], *, required: bool = False) -> str:
     key = _key(row, names)
     text = _as_text(row[key], key) if key else ""
     if required and not text:

@@ -209,6 +209,15 @@ def test_another_split_of_frozen_data_needs_a_reason_and_marks_both_verdicts(pro
         each.run("audit", name)
 
 
+def test_a_precheck_sees_a_seal_that_was_broken_after_it_last_ran(project):
+    steps = READER + "@stage\ndef clean(job, receipts): assert not read_evidence(receipts).openings"
+    bank, other = map(project.store.put_bytes, (b"bank", b"other"))
+    graph = f'x.seal(pin("{bank}"))\nx.add("a", read(pin("{other}")))\n'
+    project.define(steps, graph + 'x.add("clean", clean(x.receipts()), precheck=True)').run("run")
+    project.store.read(bank, break_seal="a peek")
+    project.run("freeze", code=3)
+
+
 def test_a_later_seal_takes_no_look_from_a_frozen_plan(project):
     sealed = f'x.seal(pin("{project.store.put_bytes(b"board")}"))'
     project.define(READER, f'x.gate("g", judge(x.open({sealed})))', name="first").run("freeze")
