@@ -89,7 +89,17 @@ class Slot:
         reads = tuple(view.read for view in worker.views)
         if job := records.current():
             live.make_folder(records.folder(run))
-        claim = Claim(stage.name, shard, number, run.mode, now(), processes.current(), reads, job)
+        claim = Claim(
+            stage.name,
+            shard,
+            number,
+            run.mode,
+            now(),
+            processes.current(),
+            reads,
+            job,
+            run.submitted,
+        )
         passed = filter(None, (edge.passed for edge in stage.inputs))
         holds = [stage.code, *passed, *(read.digest for read in reads)]
         if not run.store.ledger.create(f"{name}.claim", run.digest, holds=holds, detail=claim):

@@ -45,6 +45,7 @@ class Run:
     mode: Mode
     file: Path = Path("experiment.py")
     again: str = ""  # the reason given for a further look
+    submitted: bool = False  # whether this process is a script of `run --on slurm`
     _ended: dict[str, Attempt] = field(default_factory=dict)
     _results: dict[str, list[Attempt]] = field(default_factory=dict)
     _keys: dict[str, str] = field(default_factory=dict)

@@ -60,6 +60,7 @@ class Claim(Frozen):
     process: Process
     inputs: tuple[Read, ...]
     slurm: SlurmJob | None = None
+    submitted: bool = False  # by `run --on slurm`, so that the Slurm job is this job's alone
 
 
 class Comparison(Frozen):

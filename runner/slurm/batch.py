@@ -20,10 +20,10 @@ def submitted_run(store: Store, file: Path, ticket: str, again: str = "") -> Run
     plan = read_plan(store, digest)
     if mode != "frozen":
         unfrozen: Mode = "rehearsal" if mode == "rehearsal" else "working"
-        return Run(store, plan, (digest,), unfrozen, file, again)
+        return Run(store, plan, (digest,), unfrozen, file, again, submitted=True)
     if not (run := frozen_run(store, plan.name, file)):
         raise Invalid(f"experiment {plan.name} is not frozen in {store.root}; submit it again")
-    run.again = again
+    run.again, run.submitted = again, True
     return run
 
 

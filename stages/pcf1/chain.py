@@ -38,9 +38,12 @@ def links(evidence: Evidence, data: Sequence[str]) -> Iterator[Link]:
         yield Link("compute", f"{job} receipt", digest, digest_of(receipt))
         yield Link("compute", f"{job} outcome", "done", receipt.status)
         if slurm := receipt.claim.slurm:
-            # Not its state: an allocation may time out or be cancelled after this job was done.
             account = evidence.accounts.get(digest)
             yield Link("compute", f"{job} account", str(slurm), str(account and account.job))
+            # A shared allocation may well time out or be cancelled after this job was done.
+            if account and receipt.claim.submitted and account.state != "RUNNING":
+                ending = f"{account.state} {account.exit_code}"
+                yield Link("compute", f"{job} scheduler", "COMPLETED 0:0", ending)
         # Preflight holds each job to its plan's code and environment. Working jobs outlive plans.
         if evidence.mode == "frozen":
             yield Link("compute", f"{job} attempt", "1", str(receipt.claim.attempt))

@@ -9,7 +9,7 @@ from runner.refs import full_digest
 from schemas.errors import Invalid
 from stages.banks import DOMAINS, Problem
 from stages.banks.files import Row, read_rows
-from stages.banks.formats import _text
+from stages.banks.formats import text_in
 from stages.revision.overlap import asking
 from stages.revision.records import Candidate, Lesson, Pair
 
@@ -82,7 +82,7 @@ def read_corpus(path: Path, name: str, barred: Sequence[Problem]) -> tuple[list[
 
 def _required(row: Row, keys: tuple[str, ...], where: str) -> str:
     try:
-        return _text(row, keys, required=True)
+        return text_in(row, keys, required=True)
     except Invalid as error:
         raise Invalid(f"{where}: {error}") from None
     except UnicodeEncodeError:

@@ -139,15 +139,17 @@ def test_a_second_attempt(world):
 
 
 @pytest.mark.parametrize(
-    "accounted, state, faults",
+    "submitted, accounted, state, faults",
     [
-        *(("41", state, 0) for state in ("COMPLETED", "RUNNING", "TIMEOUT", "CANCELLED")),
-        ("42", "COMPLETED", 1),
-        (None, None, 1),
+        *((False, "41", state, 0) for state in ("COMPLETED", "RUNNING", "TIMEOUT", "CANCELLED")),
+        (True, "41", "COMPLETED", 0),
+        (True, "41", "TIMEOUT", 1),
+        (False, "42", "COMPLETED", 1),
+        (False, None, None, 1),
     ],
 )
-def test_scheduler_accounting(world, accounted, state, faults):
-    world.changes["arm_revision"] = claimed(slurm=SlurmJob("cluster", "41"))
+def test_scheduler_accounting(world, submitted, accounted, state, faults):
+    world.changes["arm_revision"] = claimed(slurm=SlurmJob("cluster", "41"), submitted=submitted)
     if accounted:
         account = Account(SlurmJob("cluster", accounted), state, "0:0", 1, 1, "node")
         world.evidence["accounts"] = {digest_of(world.receipts()["arm_revision"]): account}

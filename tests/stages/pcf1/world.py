@@ -75,7 +75,6 @@ class World:
             mode="frozen",
             plans=(named("plan"),),
             receipts={digest_of(receipt): receipt for receipt in self.receipts().values()},
-            environments={},
             seals={
                 named("bank"): named("bank"),
                 "source_freeze/assessors/development.jsonl": named("keys"),
