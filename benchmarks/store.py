@@ -40,6 +40,8 @@ def tools(peers: Path) -> dict[str, dict[str, str]]:
             "get": f"read digest _ < digest; {CAS} get $digest out",
             "mirror": f"{CAS} mirror mirror",
         },
+        "cp and sync": {"get": "cp -r ../data out && sync -f out"},
+        "SHA-256 alone": {"verify": "openssl dgst -sha256 ../data/0"},
         "disk-objectstore": {
             "put": f"{objectstore} put store ../data",
             "verify": f"{objectstore} verify store",
@@ -62,8 +64,6 @@ def tools(peers: Path) -> dict[str, dict[str, str]]:
             "get": f"{restic} store restore latest --target out",
             "mirror": f"{restic} mirror copy --from-repo store",
         },
-        "cp and sync": {"get": "cp -r ../data out && sync -f out"},
-        "SHA-256 alone": {"verify": "openssl dgst -sha256 ../data/0"},
     }
 
 
@@ -146,11 +146,12 @@ def main() -> None:
                     # Some peers leave their writes in the cache; this shows what that put off.
                     flushed = seconds + timed("sync -f .", folder)[0]
                     samples.setdefault((name, step), []).append((seconds, flushed, memory))
+                    print(f"{name}, {step}: {seconds:.2f}, {flushed:.2f}", file=sys.stderr)
                 if name == "cas":
                     inodes = 1 + len(list(Path(folder, ".cas").rglob("*")))
-                # ext4 is slow to create files just after many were deleted, so small ones stay.
-                if options.work == "large":
-                    shutil.rmtree(folder)
+            # ext4 is slow to create files just after many were deleted, so small ones stay.
+            for name in chosen if options.work == "large" else ():
+                shutil.rmtree(Path(scratch, f"{name} {turn}"))
         report(samples)  # now: deleting so many files can take minutes
         print(f"inodes in the store: {inodes}", flush=True)
 
