@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import linear, pad, scaled_dot_product_attention
 from transformers.activations import SiLUActivation
 
 from stages.engine.executor import Attend, Batch, Executor, Layer
@@ -29,7 +29,7 @@ class CpuExecutor(Executor):
     ahead = 0
 
     def __init__(self, model: Any) -> None:
-        self.products = Products(tile=32)
+        self.products = Products(32, _by_columns)
         super().__init__(model)
 
     def free_bytes(self) -> int:
@@ -60,6 +60,15 @@ class CpuExecutor(Executor):
         cells = self.table[batch.slots[rows[:, :1]], read // PAGE] * PAGE + read % PAGE
         mask = torch.where(seen <= positions[:, None, :, None], 0.0, -torch.inf)
         return _Group(rows, cells.flatten(), _fours(mask.repeat_interleave(self.sharing, dim=2)))
+
+
+def _by_columns(rows: Tensor, weight: Tensor) -> Tensor:
+    """Give each thread a part of the weight. MKL shares out the rows, and each thread reads all."""
+    threads = torch.get_num_threads()
+    if threads == 1 or rows.shape[0] > 128 or weight.shape[0] % threads:
+        return linear(rows, weight)
+    parts = torch.unflatten(weight, 0, (threads, -1)).mT
+    return torch.bmm(rows.expand(threads, -1, -1), parts).transpose(0, 1).flatten(1)
 
 
 def _attend(
@@ -96,4 +105,5 @@ def _fours(x: Tensor) -> Tensor:
 def _silu(x: Tensor) -> Tensor:
     """torch's own rounds the last few elements of each thread's share differently; exp does not."""
     wide = x.float()
-    return (wide / wide.neg().exp_().add_(1)).to(x.dtype)
+    divisor = wide.neg().exp_().add_(1)
+    return torch.div(wide, divisor, out=divisor).to(x.dtype)

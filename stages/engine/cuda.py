@@ -63,7 +63,7 @@ class CudaExecutor(Executor):
     ahead = 1
 
     def __init__(self, model: Any) -> None:
-        self.products = Products(tile=256)
+        self.products = Products(256)
         self.postponed = _Postponed()
         super().__init__(model)
         self.lanes = max(_LANES, triton.next_power_of_2(self.sharing))
@@ -141,7 +141,7 @@ class CudaExecutor(Executor):
         # A probe waits for its result, which it cannot do inside a graph.
         for name, module in self.decoder.named_modules():
             if isinstance(module, nn.Linear) and "lora_" not in name:
-                self.products.height(inputs.shape[1], module.weight)
+                self.products.choose(inputs.shape[1], module.weight)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.stream(_capture_stream(self.device)):
             graph.capture_begin(self.pool, capture_error_mode="thread_local")

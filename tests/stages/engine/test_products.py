@@ -26,7 +26,7 @@ def test_a_row_has_the_same_bits_whatever_order_the_library_sums_in(monkeypatch,
     monkeypatch.setattr(products, "linear", library)
     torch.manual_seed(0)
     x, weight, bias = torch.randn(40, 96), torch.randn(24, 96), torch.randn(24)
-    apply = Products(tile=8)
+    apply = Products(8, backwards)
     for count in range(1, 20):  # verdicts on an untrained adapter must hold for a trained one
         apply(x[:count], torch.zeros_like(weight), None)
     whole = apply(x, weight, bias)
