@@ -23,7 +23,7 @@ def medium_at(location: Location, archiving: Archiving | None = None) -> Medium:
         try:
             from cas.bucket import Bucket
         except ModuleNotFoundError as error:
-            raise Invalid(f"{text} needs {error.name}; run `pip install 'cas-run[s3]'`") from None
+            raise Invalid(f"{text} needs {error.name}; run `pip install boto3`") from None
         return Bucket(text, archiving)
     if "://" in text or not text:
         raise Invalid(f"{text!r} is neither a folder nor an s3:// address")

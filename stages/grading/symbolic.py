@@ -121,7 +121,7 @@ def _warm_up() -> None:
         equivalent(r"\frac{3\sqrt{2}\pi}{4} - 2x^{2} + 1", r"(1/2)(x + 1) \cdot 2\sqrt{3}")
     except ImportError as error:
         raise Refused(
-            f"comparing formulas needs math-verify ({error}); run: pip install 'cas-run[grade]'"
+            f"comparing formulas needs math-verify ({error}); run `pip install math-verify`"
         ) from None
 
 
