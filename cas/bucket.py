@@ -273,8 +273,8 @@ class _Upload:
                 self._send_part()
 
     def _new_part(self) -> None:
-        # Only the parts of files above 80 GiB are too large to stay in memory.
-        self._part = tempfile.SpooledTemporaryFile(_PART)  # noqa: SIM115
+        # Parts grow with the file, so they wait outside memory.
+        self._part = tempfile.TemporaryFile()  # noqa: SIM115
         self._hash = hashlib.sha256()
 
     def _send_part(self) -> None:
