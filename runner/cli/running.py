@@ -19,7 +19,7 @@ from runner.cli.options import (
     stated,
     viewed_run,
 )
-from schemas.errors import Invalid
+from schemas.errors import Invalid, Refused
 
 if TYPE_CHECKING:
     from runner.runs import Run
@@ -111,6 +111,9 @@ def run_locally(run: "Run", limit: int | None, as_json: bool) -> int:
         lifecycle.begin(run)
         try:
             local.finish(run, list(run.jobs()), limit)
+        except Refused:
+            if not closing.read(run):  # or else another runner has just done the rest
+                raise
         finally:
             closing.close_if_over(run)
     now = status.of(run)
