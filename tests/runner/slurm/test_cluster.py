@@ -347,11 +347,13 @@ def test_a_requeued_job_gets_no_second_attempt(site):
     [job] = site.queue()["first"]
     site.cluster.ask("scontrol", "update", f"JobId={job}", "Requeue=1")
     site.cluster.ask("scontrol", "requeue", job)
-    until(lambda: site.state(job) == "PENDING")
-    site.cluster.ask("scontrol", "update", f"JobId={job}", "StartTime=now")
+    # The first run withdraws what is pending as it ends, and that may be its own successor.
+    until(lambda: site.state(job) in ("PENDING", "CANCELLED"))
+    site.cluster.ask("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
     receipt, _ = assert_lost(site, "REQUEUED")
     assert receipt.claim.slurm.restarts == 0
-    assert "has used the 1 attempt" in records.messages(site.ledger(), "first").read_text()
+    said = records.messages(site.ledger(), "first").read_text()
+    assert "has used the 1 attempt" in said or site.state(job) == "CANCELLED"
 
 
 KILLER = """

@@ -41,7 +41,7 @@ def model(written, tmp_path):
 
 def check(model, *, train=ROWS, mode="working", openings=(), **changes):
     folder, bank = model.parent, named("bank")
-    write_record(folder / "evidence", Evidence(mode, (), {}, {}, {}, {bank: bank}, openings))
+    write_record(folder / "evidence", Evidence(mode, (), {}, {}, {bank: bank}, openings))
     write_rows(folder / "train", train)
     write_rows(folder / "board", ROWS)
     usual = {"host": S.host, "lora": S.lora, "commit": S.commit, "cuda_torch": "2.10.0+cu128"}
