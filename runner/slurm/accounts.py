@@ -35,7 +35,9 @@ def fates(claims: Mapping[str, Claim], patience: float = 0) -> dict[str, Fate]:
                 for usage in scheduler.accounting(job.id for job in jobs.values()):
                     runs.setdefault(usage.id, []).append(usage)
         found = {
-            name: _fate(job, queue.get(job.id), _run_at(claims[name].time, runs.get(job.id, [])))
+            name: _fate(
+                job, queue.get(job.id), run_at(job, claims[name].time, runs.get(job.id, []))
+            )
             for name, job in jobs.items()
         }
         lagging = scheduler.has_accounting() and not all(fate.account for fate in found.values())
@@ -113,7 +115,7 @@ def _fate(job: SlurmJob, entry: Entry | None, usage: Usage | None) -> Fate:
     return Fate(dead, account)
 
 
-def _run_at(claimed: str, runs: list[Usage]) -> Usage | None:
+def run_at(job: SlurmJob, claimed: str, runs: list[Usage]) -> Usage | None:
     """The run that made a claim. A requeued job has several, and ids come round again."""
     moment = datetime.fromisoformat(claimed).timestamp()
 
@@ -121,4 +123,6 @@ def _run_at(claimed: str, runs: list[Usage]) -> Usage | None:
         after = moment - usage.start - usage.elapsed if usage.ended else 0
         return max(usage.start - moment, after, 0)
 
-    return min((each for each in runs if distance(each) < _SKEW), key=distance, default=None)
+    near = sorted((each for each in runs if distance(each) < _SKEW), key=lambda each: each.start)
+    # Slurm's times are whole seconds, too coarse to tell a first run from a quick second one.
+    return min(reversed(near) if job.restarts else near[:1], key=distance, default=None)
