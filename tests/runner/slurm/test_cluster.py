@@ -352,8 +352,7 @@ def test_a_requeued_job_gets_no_second_attempt(site):
     site.cluster.ask("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
     receipt, _ = assert_lost(site, "REQUEUED")
     assert receipt.claim.slurm.restarts == 0
-    said = records.messages(site.ledger(), "first").read_text()
-    assert "has used the 1 attempt" in said or site.state(job) == "CANCELLED"
+    assert site.state(job) in ("FAILED", "CANCELLED")
 
 
 KILLER = """
