@@ -108,7 +108,8 @@ def _fate(job: SlurmJob, entry: Entry | None, usage: Usage | None) -> Fate:
     else:  # forgotten, unless it is another user's job and the site hides those
         private = "jobs" in scheduler.settings().get("PrivateData", "")
         dead = not private or bool(usage and usage.ended)
-    if usage is None or (not usage.ended and (dead or leaving)):
+    # A job that has made a claim is not pending; accounting that says so lags behind.
+    if usage is None or usage.state == "PENDING" or (not usage.ended and (dead or leaving)):
         return Fate(dead, None)
     charged = usage.elapsed * usage.gpus
     account = Account(job, usage.state, usage.exit_code, usage.elapsed, charged, usage.nodes)
