@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -12,7 +11,7 @@ from schemas.canonical import digest_of
 from schemas.errors import Refused
 from schemas.jobs import Read
 from schemas.plan import Input, Plan, Stage
-from schemas.store import Entry
+from schemas.store import Entry, matches
 from schemas.text import within
 
 if TYPE_CHECKING:
@@ -94,11 +93,6 @@ def below(entries: Iterable[Entry], path: str) -> tuple[Entry, ...]:
     """The entries at or under `path`, relative to it."""
     cut = len(path) + 1 if path else 0
     return tuple(replace(e, path=e.path[cut:]) for e in entries if within(e.path, path))
-
-
-def matches(path: str, patterns: tuple[str, ...]) -> bool:
-    """Whether a pattern matches the path or names a folder above it. No patterns take all."""
-    return not patterns or any(fnmatchcase(path, each) or within(path, each) for each in patterns)
 
 
 def digests(entries: Iterable[Entry], but: Iterable[str] = ()) -> tuple[str, ...]:

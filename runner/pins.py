@@ -12,7 +12,7 @@ from runner.refs import BY_MANIFEST, Ref
 from schemas.errors import Refused
 from schemas.plan import Plan
 from schemas.seals import Seal
-from schemas.store import Tree
+from schemas.store import Tree, matches
 
 
 def resolve(wanted: Mapping[str, tuple[Ref, str]], folder: Path, store: Store) -> dict[str, str]:
@@ -64,7 +64,7 @@ def _put(batch: Batch, path: Path, patterns: tuple[str, ...]) -> str:
         return batch.put_tree(batch.put_folder(path))
     # A download cache may hold more files than were asked for.
     names = sorted(str(file.relative_to(path)) for file in path.rglob("*") if file.is_file())
-    chosen = [name for name in names if inputs.matches(name, patterns)]
+    chosen = [name for name in names if matches(name, patterns)]
     return batch.put_tree(Tree(tuple(replace(batch.put_file(path / n), path=n) for n in chosen)))
 
 

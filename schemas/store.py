@@ -62,11 +62,7 @@ class Tree(Frozen, tag_field="cas", tag="tree"):
         """The files that paths, folders or shell patterns select; each must select something."""
         chosen: set[Entry] = set()
         for pattern in patterns:
-            found = [
-                entry
-                for entry in self.entries
-                if within(entry.path, pattern) or fnmatchcase(entry.path, pattern)
-            ]
+            found = [entry for entry in self.entries if matches(entry.path, [pattern])]
             if not found:
                 raise Invalid(f"nothing in the tree matches {pattern!r}; see `cas ls DIGEST`")
             chosen.update(found)
@@ -136,3 +132,8 @@ def _fault(path: str) -> str:
     if any(part in enclosed for part in (b"//", b"/./", b"/../", b"\0")):
         return "has an empty part, '.', '..' or a NUL"
     return ""
+
+
+def matches(path: str, patterns: Sequence[str]) -> bool:
+    """Whether a pattern matches the path or names a folder above it. No patterns take all."""
+    return not patterns or any(fnmatchcase(path, each) or within(path, each) for each in patterns)
