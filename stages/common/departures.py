@@ -1,12 +1,14 @@
 """Lists the settings that depart from a protocol, for the report."""
 
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from runner import Job, Table, stage
 from stages.common.rows import write_rows
+from stages.common.settings import read_settings
 
 Departure = tuple[str, str, str]  # the setting, the protocol's value, the value here
 
@@ -18,6 +20,12 @@ def departures(protocol: object, here: object, *, ignore: Collection[str] = ()) 
     theirs, ours = (dict(_leaves(msgspec.to_builtins(x), "", ignore)) for x in (protocol, here))
     sides = ((name, theirs.get(name, _ABSENT), ours.get(name, _ABSENT)) for name in theirs | ours)
     return [(name, str(before), str(after)) for name, before, after in sides if before != after]
+
+
+def departures_from(protocol: Path, here: object) -> list[Departure]:
+    """Compare an experiment's settings with the file that holds its protocol's."""
+    theirs = read_settings(protocol, type(here))
+    return departures(theirs, here, ignore=("name", "source", "fetch", "compute"))
 
 
 def _leaves(value: Any, name: str, ignore: Collection[str]) -> Iterator[tuple[str, object]]:

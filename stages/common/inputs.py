@@ -1,13 +1,18 @@
-"""Settings that name pinned inputs and what jobs need."""
+"""Kinds of settings that every template has: pinned inputs, what jobs need, thresholds."""
+
+from typing import Annotated
 
 import msgspec
 from msgspec.structs import asdict, force_setattr
 
 from runner import Ref, pin
 from runner.calls import Options, resources
+from runner.experiment import MAX_SHARDS
 from runner.refs import full_digest
 from schemas.canonical import Frozen
 from schemas.errors import Invalid
+
+Shards = Annotated[int, msgspec.Meta(ge=1, le=MAX_SHARDS)]
 
 
 def _digest(text: str, what: str) -> str:
@@ -75,3 +80,13 @@ class Compute(Frozen, frozen=True):
         """For `x.add(..., **options)`."""
         given = {name: value for name, value in asdict(self).items() if value is not None}
         return msgspec.convert(given, Options)
+
+
+class Shares(Frozen, frozen=True):
+    """Base of a table of thresholds, each a Decimal from 0 to 1."""
+
+    def __post_init__(self) -> None:
+        for name, share in asdict(self).items():
+            if not (share.is_finite() and 0 <= share <= 1):
+                raise ValueError(f"{name} is {share}; write a fraction from 0 to 1, as in 0.05")
+            force_setattr(self, name, share.normalize())

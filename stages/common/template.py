@@ -7,6 +7,19 @@ from pathlib import Path
 
 from schemas.errors import Refused
 
+# The small open model that every template can run on, as values for a `[model]` table.
+SMOLLM2 = {
+    "model.digest": "ad2821fb770ee9be793ce963f105b3398fc52c2647ac5674961d4910834e29c6",
+    "model.source": "hf://HuggingFaceTB/SmolLM2-135M-Instruct@"
+    "12fd25f77366fa6b3b4b768ec3050bf629380bac",
+    "model.fetch": [
+        "config.json",
+        "generation_config.json",
+        "model.safetensors",
+        "tokenizer*.json",
+    ],
+}
+
 _TABLE = re.compile(r"\[\[?([\w.]+)\]")
 _SETTING = re.compile(r"(?:# )?(\w+) = ")
 
@@ -36,6 +49,14 @@ def with_values(text: str, values: Mapping[str, object]) -> str:
     if left:
         raise KeyError(f"the template has no setting {min(left)}")
     return "".join(lines)
+
+
+def template_files(protocol: Path, values: Mapping[str, object]) -> dict[str, str]:
+    """The graph that lies beside a protocol's settings, and those settings with `values`."""
+    return {
+        "experiment.py": protocol.with_name("experiment.py.txt").read_text(encoding="utf-8"),
+        "settings.toml": with_values(protocol.read_text(encoding="utf-8"), values),
+    }
 
 
 def write_files(folder: Path, files: Mapping[str, str]) -> None:

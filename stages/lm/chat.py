@@ -3,10 +3,9 @@
 import re
 from collections.abc import Sequence
 from datetime import date
-from pathlib import Path
+from typing import Any
 
 from jinja2 import TemplateError
-from transformers import PreTrainedTokenizerFast
 
 from schemas.errors import Invalid
 from stages.lm.settings import Host
@@ -20,9 +19,8 @@ _TODAY = date(2026, 1, 1)
 class Chat:
     """One user turn and its answer. Only the template itself can produce special tokens."""
 
-    def __init__(self, folder: Path, host: Host) -> None:
-        # AutoTokenizer picks a backend by what else is installed; this one reads tokenizer.json.
-        self._tokenizer = PreTrainedTokenizerFast.from_pretrained(folder, local_files_only=True)
+    def __init__(self, tokenizer: Any, host: Host) -> None:
+        self._tokenizer = tokenizer
         added = self._tokenizer.added_tokens_decoder
         self._special = {token for token, entry in added.items() if entry.special}
 

@@ -1,5 +1,7 @@
 """Loads a pinned model folder: offline, from safetensors, with the class that the settings name."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,18 +41,8 @@ def load(folder: Path, host: Host, adapter: Path | None = None) -> Model:
 
     Raises Invalid unless the folder holds exactly the weights of `host.loader`.
     """
-    for name in ("config.json", "tokenizer.json"):
-        if not (folder / name).is_file():
-            raise Invalid(f"the model folder has no {name}; pin a whole Hugging Face snapshot")
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    try:
-        chat = Chat(folder, host)
-        network = load_network(folder, host)
-    except (OSError, ValueError, SafetensorError) as error:
-        raise Invalid(
-            f"the model folder cannot be loaded: {error}; pin a whole snapshot in safetensors"
-        ) from None
-
+    chat = Chat(load_tokenizer(folder), host)
+    network = load_network(folder, host)
     ends = network.generation_config.eos_token_id
     stop = {chat.end_of_turn, *(ends if isinstance(ends, list) else [ends])} - {None}
     # `generate` fills every option that a call leaves unset from here: penalties, beams, sampling.
@@ -60,8 +52,32 @@ def load(folder: Path, host: Host, adapter: Path | None = None) -> Model:
     return model
 
 
+@contextmanager
+def _reading(folder: Path, needed: str) -> Iterator[None]:
+    if not (folder / needed).is_file():
+        raise Invalid(f"the model folder has no {needed}; pin a whole Hugging Face snapshot")
+    try:
+        yield
+    except (OSError, ValueError, SafetensorError) as error:
+        raise Invalid(
+            f"the model folder cannot be loaded: {error}; pin a whole snapshot in safetensors"
+        ) from None
+
+
+def load_tokenizer(folder: Path) -> Any:
+    # AutoTokenizer picks a backend by what else is installed; this one reads tokenizer.json.
+    with _reading(folder, "tokenizer.json"):
+        return transformers.PreTrainedTokenizerFast.from_pretrained(folder, local_files_only=True)
+
+
 def load_network(folder: Path, host: Host) -> Any:
     """The transformers model alone, with every weight frozen."""
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    with _reading(folder, "config.json"):
+        return _from_pretrained(folder, host)
+
+
+def _from_pretrained(folder: Path, host: Host) -> Any:
     loader: Any = getattr(transformers, host.loader, None)
     if not (hasattr(loader, "config_class") and hasattr(loader, "generate")):
         raise Invalid(

@@ -15,15 +15,18 @@ Count = Annotated[int, Meta(ge=1, le=10_000_000)]
 Length = Annotated[int, Meta(ge=2, le=10_000_000)]
 Seed = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Rate = Annotated[float, Meta(gt=0, le=1)]
+Beta = Annotated[float, Meta(ge=0, lt=1)]
 Weight = Annotated[float, Meta(ge=0, le=1000)]
+# A model class of transformers, such as "LlamaForCausalLM". No other class is tried.
+Loader = Annotated[str, Meta(pattern=r"\A[A-Z][A-Za-z0-9_]*\Z")]
+Dtype = Literal["bfloat16", "float32"]
 
 
 class Host(Frozen, frozen=True):
     """How a model folder is loaded and spoken to."""
 
-    # A model class of transformers, such as "LlamaForCausalLM". No other class is tried.
-    loader: Annotated[str, Meta(pattern=r"\A[A-Z][A-Za-z0-9_]*\Z")]
-    dtype: Literal["bfloat16", "float32"]
+    loader: Loader
+    dtype: Dtype
     # Without a system message some chat templates add their own, which may ask for thinking.
     system: str | None = None
     template_options: dict[str, bool | int | str] = msgspec.field(
@@ -37,6 +40,16 @@ class Lora(Frozen, frozen=True):
     rank: Annotated[int, Meta(ge=1, le=1024)]
     alpha: Count
     layers: Count
+
+
+class Optimizer(Frozen, frozen=True):
+    """AdamW, but for its rate. That rises over `warmup` updates, and then follows `decay`."""
+
+    betas: tuple[Beta, Beta] = (0.9, 0.999)
+    weight_decay: Weight = 0.01
+    warmup: Annotated[int, Meta(ge=0, le=10_000_000)] = 0
+    decay: Literal["cosine", "none"] = "cosine"
+    clip: Weight = 1.0  # the most that the gradient's norm may be; 0 sets no limit
 
 
 class Recipe(Frozen, frozen=True):

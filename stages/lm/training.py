@@ -5,6 +5,7 @@ import os
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -12,11 +13,11 @@ import torch
 from schemas.canonical import Frozen
 from schemas.errors import Error
 from stages.lm import Progress
+from stages.lm.settings import Optimizer
 
 T = TypeVar("T")
 
-CLIP = 1.0
-WEIGHT_DECAY = 0.01
+_USUAL = Optimizer()
 
 
 class Curve(Frozen, frozen=True):
@@ -31,8 +32,9 @@ def train(
     updates: Sequence[T],
     losses: Callable[[T], Iterable[torch.Tensor]],
     progress: Progress | None = None,
+    how: Optimizer = _USUAL,
 ) -> Curve:
-    """Fit each group of parameters at its peak rate: AdamW, cosine decay to zero, clipping.
+    """Fit each group of parameters at its peak rate, by default with cosine decay and clipping.
 
     `losses(update)` yields terms that sum to the update's loss; each term's graph is freed before
     the next is built. On one device the result is the same bit for bit. Raises Error if a loss or
@@ -40,10 +42,8 @@ def train(
     """
     parameters = [weight.requires_grad_() for weights, _ in groups for weight in weights]
     rates = [{"params": weights, "lr": rate} for weights, rate in groups]
-    optimizer = torch.optim.AdamW(rates, weight_decay=WEIGHT_DECAY, fused=True)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda done: (1 + math.cos(math.pi * done / len(updates))) / 2
-    )
+    optimizer = torch.optim.AdamW(rates, betas=how.betas, weight_decay=how.weight_decay, fused=True)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, partial(_rate, how, len(updates)))
     # Read only at the end, so that the next update is prepared while a GPU works on this one.
     figures = parameters[0].new_zeros(2, len(updates), dtype=torch.float32)
     with _deterministic():
@@ -51,7 +51,7 @@ def train(
             for term in losses(update):
                 term.backward()  # type: ignore[no-untyped-call]
                 figures[0, done] += term.detach()
-            figures[1, done] = torch.nn.utils.clip_grad_norm_(parameters, CLIP)
+            figures[1, done] = torch.nn.utils.clip_grad_norm_(parameters, how.clip or math.inf)
             optimizer.step()
             optimizer.zero_grad()
             schedule.step()
@@ -63,6 +63,15 @@ def train(
             "is not finite; check the weights and lower the learning rate"
         )
     return Curve(*figures.tolist())
+
+
+def _rate(how: Optimizer, updates: int, done: int) -> float:
+    """The next update's share of the peak rate."""
+    if done < how.warmup:
+        return (done + 1) / how.warmup
+    if how.decay == "none":
+        return 1.0
+    return (1 + math.cos(math.pi * (done - how.warmup) / max(1, updates - how.warmup))) / 2
 
 
 def shuffled(items: Sequence[T], rng: random.Random) -> Iterator[T]:

@@ -5,17 +5,13 @@ import subprocess
 from decimal import Decimal
 from importlib import metadata
 from pathlib import Path
-from typing import Annotated
 
-from msgspec import Meta
-from msgspec.structs import asdict, force_setattr
+from msgspec.structs import asdict
 
-from runner.experiment import MAX_SHARDS
 from sandbox import SandboxError, bwrap_path
 from schemas.canonical import Frozen, sha256
-from stages.common.departures import Departure, departures
-from stages.common.inputs import Compute, PinnedModel
-from stages.common.settings import read_settings
+from stages.common.departures import Departure, departures, departures_from
+from stages.common.inputs import Compute, PinnedModel, Shards, Shares
 from stages.lm.settings import CommitRecipe, Decoding, Host, Lora, Recipe, Seed
 from stages.revision.prompts import check_prompt
 from stages.revision.source import Data
@@ -42,7 +38,7 @@ class Prompts(Frozen, frozen=True):
 
 
 class Role(Frozen, frozen=True):
-    shards: Annotated[int, Meta(ge=1, le=MAX_SHARDS)]
+    shards: Shards
     fit: Recipe
     decoding: Decoding
 
@@ -52,18 +48,12 @@ class Commit(Frozen, frozen=True):
     fit: CommitRecipe
 
 
-class Thresholds(Frozen, frozen=True):
+class Thresholds(Shares, frozen=True):
     capable_host: Decimal
     over_unchanged: Decimal
     over_self_refine: Decimal
     commit_gain: Decimal
     retention: Decimal
-
-    def __post_init__(self) -> None:
-        for name, share in asdict(self).items():
-            if not (share.is_finite() and 0 <= share <= 1):
-                raise ValueError(f"{name} is {share}; write a fraction from 0 to 1, as in 0.05")
-            force_setattr(self, name, share.normalize())
 
 
 class Jobs(Frozen, frozen=True):
@@ -87,8 +77,7 @@ class Settings(Frozen, frozen=True):
 
     def departures(self) -> list[Departure]:
         """Every setting and version that is not the protocol's."""
-        protocol = read_settings(PROTOCOL, Settings)
-        changed = departures(protocol, self, ignore=("name", "source", "fetch", "compute"))
+        changed = departures_from(PROTOCOL, self)
         here = {
             "python": platform.python_version(),
             **{name: installed(name) for name in ("torch", "transformers")},

@@ -9,7 +9,7 @@ from schemas.canonical import sha256
 from schemas.text import printable
 from stages.banks import DOMAINS
 from stages.common.settings import read_settings
-from stages.common.template import with_values, write_files
+from stages.common.template import SMOLLM2, template_files, write_files
 from stages.pcf1.settings import PROTOCOL, Settings
 from stages.revision.easy import easy_banks
 
@@ -26,15 +26,7 @@ _OWN_DATA = dict.fromkeys(
 # Sized for minutes on two cores. The seeds, prompts and thresholds stay the protocol's.
 _SMALL = {
     "model.manifest": None,
-    "model.digest": "ad2821fb770ee9be793ce963f105b3398fc52c2647ac5674961d4910834e29c6",
-    "model.source": "hf://HuggingFaceTB/SmolLM2-135M-Instruct@"
-    "12fd25f77366fa6b3b4b768ec3050bf629380bac",
-    "model.fetch": [
-        "config.json",
-        "generation_config.json",
-        "model.safetensors",
-        "tokenizer*.json",
-    ],
+    **SMOLLM2,
     "host.loader": "LlamaForCausalLM",
     "host.dtype": "float32",
     "host.system": "",
@@ -57,7 +49,7 @@ _SMALL = {
 
 
 def write(folder: Path, store: Store, *, small: bool, fast: bool) -> None:
-    files = {"experiment.py": PROTOCOL.with_name("experiment.py.txt").read_text(encoding="utf-8")}
+    files = {}
     values: dict[str, object] = {**_FAST} if fast or small else {}
     if small:
         values |= _SMALL | _OWN_DATA
@@ -68,8 +60,7 @@ def write(folder: Path, store: Store, *, small: bool, fast: bool) -> None:
             files[path] = banks[domain]
             values[f"data.banks.{number}.digest"] = sha256(banks[domain].encode())
             values[f"data.banks.{number}.source"] = path
-    files["settings.toml"] = with_values(PROTOCOL.read_text(encoding="utf-8"), values)
-    write_files(folder, files)
+    write_files(folder, files | template_files(PROTOCOL, values))
     if not small:
         click.echo(
             f"{printable(str(folder / 'settings.toml'))} pins the protocol's own model and banks.\n"

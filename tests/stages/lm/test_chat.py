@@ -4,19 +4,20 @@ from hypothesis import strategies as st
 
 from schemas.errors import Invalid
 from stages.lm.chat import Chat
+from stages.lm.model import load_tokenizer
 from tests.stages import tiny
 
 
 @pytest.fixture(scope="module")
 def chat(folder):
-    return Chat(folder("llama"), tiny.host("llama", system="Be brief."))
+    return Chat(load_tokenizer(folder("llama")), tiny.host("llama", system="Be brief."))
 
 
 def with_template(folder, template, **host):
     tokenizer = tiny.tokenizer()
     tokenizer.chat_template = template
     tokenizer.save_pretrained(folder)
-    return Chat(folder, tiny.host("llama", **host))
+    return Chat(load_tokenizer(folder), tiny.host("llama", **host))
 
 
 def test_a_prompt_is_what_transformers_makes_of_it_with_one_bos(chat):
@@ -30,7 +31,7 @@ def test_a_prompt_is_what_transformers_makes_of_it_with_one_bos(chat):
 
 def test_thinking_is_switched_off_by_the_option_and_the_system_message(chat, folder):
     assert "Think" not in chat.text(chat.prompt("?"))
-    bare = Chat(folder("llama"), tiny.host("llama", template_options={}))
+    bare = Chat(load_tokenizer(folder("llama")), tiny.host("llama", template_options={}))
     assert bare.text(bare.prompt("?")).count("Think") == 2
 
 

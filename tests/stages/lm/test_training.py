@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from schemas.errors import Error
+from stages.lm.settings import Optimizer
 from stages.lm.training import shuffled, train
 
 
@@ -38,6 +39,21 @@ def test_any_module_is_fitted_like_adamw_with_cosine_decay_and_clipping():
     assert curve.losses == pytest.approx(losses, rel=1e-4)
     assert curve.gradient_norms == pytest.approx(norms, rel=1e-4)
     assert not torch.are_deterministic_algorithms_enabled()
+
+
+@pytest.mark.parametrize(
+    ("decay", "rates"), [("none", [0.5, 1, 1, 1, 1]), ("cosine", [0.5, 1, 1, 0.75, 0.25])]
+)
+def test_warmup_decay_betas_and_no_clipping(decay, rates):
+    pulls = [30.0, -2.0, 7.0, 100.0, -50.0]
+    expected, weight = (torch.nn.Parameter(torch.ones(())) for _ in range(2))
+    optimizer = torch.optim.AdamW([expected], betas=(0.5, 0.6), weight_decay=0.2)
+    for pull, rate in zip(pulls, rates, strict=True):
+        optimizer.param_groups[0]["lr"], expected.grad = 0.1 * rate, torch.tensor(pull)
+        optimizer.step()
+    how = Optimizer(betas=(0.5, 0.6), weight_decay=0.2, warmup=2, decay=decay, clip=0)
+    train([([weight], 0.1)], pulls, lambda pull: [weight * pull], how=how)
+    torch.testing.assert_close(weight, expected)
 
 
 def test_a_diverged_fit_is_an_error():

@@ -66,7 +66,7 @@ def test_a_template_that_changes_the_draft(admit, monkeypatch):
 
 
 def test_gradients_that_move_nothing(admit, monkeypatch):
-    monkeypatch.setattr("stages.lm.training.CLIP", 0.0)
+    monkeypatch.setattr("stages.lm.training._rate", lambda *_: 0.0)
     with pytest.raises(Error, match="gradients reach"):
         admit()
 

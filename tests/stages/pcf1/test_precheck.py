@@ -16,6 +16,7 @@ from stages.common.rows import write_record, write_rows
 from stages.common.settings import read_settings
 from stages.engine.support import ARCHITECTURES
 from stages.lm.chat import Chat
+from stages.lm.model import load_tokenizer
 from stages.lm.settings import Lora
 from stages.pcf1.commit import is_fitted
 from stages.pcf1.precheck import FAST_ARCHITECTURES, precheck
@@ -96,7 +97,7 @@ def test_an_architecture_that_only_the_reference_engine_runs(model):
 
 
 def test_an_answer_that_the_scorer_would_truncate(model):
-    room = S.commit.fit.context - len(Chat(model, S.host).prompt(ROWS[0].problem))
+    room = S.commit.fit.context - len(Chat(load_tokenizer(model), S.host).prompt(ROWS[0].problem))
     check(model, final=replace(FAST, max_new_tokens=room - 32))
     with pytest.raises(Invalid, match="truncated assessment"):
         check(model, final=replace(FAST, max_new_tokens=room))
