@@ -122,12 +122,11 @@ class Slot:
                 report, usage = worker.execute(log)
         except (Error, OSError) as error:
             worker.kill("")
-            return outcomes.lost(run, run.digest, claim, f"its runner failed: {error}")
+            return outcomes.ended(run, claim, "lost", f"its runner failed: {error}")
         if claim.slurm and self._cut_short(claim.slurm):
             report = replace(report, status="lost", reason="a signal stopped its Slurm job")
         return replace(
-            outcomes.lost(run, run.digest, claim, report.reason),
-            status=report.status,
+            outcomes.ended(run, claim, report.status, report.reason),
             confined=worker.setup.confined,
             usage=usage,
             findings=report.findings,

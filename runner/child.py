@@ -145,7 +145,8 @@ def _failure(error: BaseException) -> Report:
     if isinstance(error, Error):
         print(error, file=sys.stderr)
     else:
-        traceback.print_exception(error)
+        below = error.__traceback__ and error.__traceback__.tb_next  # the top frame is ours
+        traceback.print_exception(type(error), error, below)
     full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO)
     return Report("lost" if full or isinstance(error, Refused) else "failed", describe(error))
 

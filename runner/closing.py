@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from runner import openings, outcomes, processes
+from runner import openings, outcomes, precedents, processes
 from runner.runs import Attempt, Run, frozen_run, read_binding, read_plan
 from runner.slurm import records
 from runner.units import now
@@ -69,6 +69,7 @@ def disclosures(run: Run) -> list[str]:
         said.append('isolation="none": jobs were not confined')
     found = openings.openings_of(run.store, openings.own_seals(run))
     said += openings.disclosed(found.values(), run.prefix)
+    said += precedents.disclosed(run)
     return list(dict.fromkeys(said))
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 
 from cas import Store
 from runner import inputs, local, openings, pins, preflight
-from runner.runs import Run, frozen_run, plan_digests, prefix, read_plan
+from runner.runs import Run, essence, frozen_run, plan_digests, prefix, read_plan
 from runner.units import now
 from runner.worker import Setup, Worker
 from schemas.canonical import encode, sha256
@@ -101,6 +102,18 @@ def freeze(store: Store, file: Path, again: str = "") -> Run:
     if locked is None or locked.digest != run.digest:
         write_lock(run)
     return run
+
+
+def failures(run: Run) -> Iterator[str]:
+    """Stages of a frozen plan whose very code and parameters failed when last tried unfrozen."""
+    working = Run(run.store, run.plan, run.plans, "rehearsal", run.file)
+    for stage in run.plan.stages:
+        for last in filter(None, (working.latest(stage, shard) for shard in stage.jobs)):
+            if last.state == "failed":
+                tried = read_plan(run.store, working.claim(last)[0]).stages
+                if essence(stage) in map(essence, tried):
+                    yield f"{stage.name} failed when last tried ({working.receipt(last).reason})"
+                break
 
 
 def check_plan(run: Run) -> None:

@@ -11,15 +11,20 @@ from runner.runs import Run, read_plan
 from runner.units import now
 from schemas.canonical import encode
 from schemas.errors import Error, Invalid
-from schemas.jobs import Account, Claim, Outcome, Receipt
+from schemas.jobs import Account, Claim, Outcome, Receipt, Status
 from schemas.plan import Stage
 from schemas.seals import Seal
 from schemas.store import Entry, Tree
 
 
+def ended(run: Run, claim: Claim, status: Status, reason: str) -> Receipt:
+    """A receipt under the run's plan, still without output, log and usage."""
+    return Receipt(run.plan.name, run.digest, claim, status, reason, now(), None, None)
+
+
 def lost(run: Run, plan: str, claim: Claim, reason: str, account: Account | None = None) -> Receipt:
     """The receipt of a job about which only its claim is known."""
-    return Receipt(run.plan.name, plan, claim, "lost", reason, now(), None, None, account=account)
+    return replace(ended(run, claim, "lost", reason), plan=plan, account=account)
 
 
 def finish(run: Run, name: str, receipt: Receipt, out: Path | None) -> None:

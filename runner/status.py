@@ -137,7 +137,7 @@ def result(status: Status) -> Iterator[str]:
         yield f"closing digest, to publish: {status.closing}"
     elif status.verdict and status.mode == "frozen":
         yield "not closed yet; `cas-run run` writes the closing record"
-    elif any(job.state == "held" for job in status.jobs):
+    elif not status.exit_code and any(job.state == "held" for job in status.jobs):
         yield "stops short of sealed data; next, `cas-run freeze` (or --rehearse on stand-in data)"
 
 

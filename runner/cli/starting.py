@@ -19,6 +19,7 @@ from runner.cli.options import (
 )
 from runner.cli.running import run_locally
 from schemas.errors import Invalid
+from schemas.text import printable
 
 if TYPE_CHECKING:
     from cas import Store
@@ -27,7 +28,13 @@ _TEMPLATES = "cas_run.templates"
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
-@click.command()
+class _Init(click.Command):
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        formatter.write_paragraph()
+        formatter.write_text(f"Templates: {', '.join(_templates())}.")
+
+
+@click.command(cls=_Init)
 @click.argument("template", shell_complete=lambda _, __, start: _templates(start))
 @click.argument("folder", metavar="DIR", type=_FOLDER)
 @click.option("--small", is_flag=True, help="Settings that end in minutes on two cores.")
@@ -58,9 +65,14 @@ def demo(folder: Path, as_json: bool) -> None:
 @json_option
 def freeze(again: str, as_json: bool) -> None:
     """Bind the experiment's name to its plan, once."""
-    from runner import lifecycle
+    from runner import closing, lifecycle
 
     run = lifecycle.freeze(open_store(), experiment_file(), again)
+    for failure in lifecycle.failures(run):
+        advice = "mend it and amend or rename the experiment, before a run spends the attempt"
+        click.echo(printable(f"warning: {failure} and is unchanged; {advice}"), err=True)
+    for remark in closing.disclosures(run):
+        click.echo(printable(f"the verdict will say: {remark}"), err=True)
     lock = run.file.with_suffix(".lock").name
     click.echo(f"{run.plan.name} is frozen; commit {lock}, then `cas-run run`", err=True)
     show(as_json, {"experiment": run.plan.name, "plan": run.digest}, [run.digest])

@@ -83,6 +83,49 @@ def test_a_rehearsal_is_marked_recorded_and_kept_from_frozen_data(project):
     assert "stand-in" in other.run("run", "--rehearse", "--again", "why not", code=3).stderr
 
 
+SEEDED = """
+@stage
+def draw(job, corpus, seed):
+    (job.out / "test").write_text(f"{seed} {corpus.read_text()}")
+
+@stage
+def judge(job, test):
+    return [Check("long enough", len(test.read_text()), ">", 0)]
+"""
+
+
+def seeded(project, name, corpus):
+    graph = f"""
+    corpus = pin("{project.store.put_bytes(corpus)}")
+    parts = x.add("draw", draw(corpus, x.seed("s")), seal=["test"])
+    x.gate("judge", judge(x.open(parts / "test")))
+    """
+    return project.define(SEEDED, graph, name=name)
+
+
+def test_looks_at_other_splits_of_the_same_pins_are_disclosed(project):
+    seeded(project.sibling("stand-in"), "first", b"stand-in").run("run", "--rehearse")
+    seeded(project, "first", b"real").run("freeze")
+    assert "first: PASS\n" in project.run("run").stdout
+
+    second = seeded(project.sibling("second"), "second", b"real")
+    second.run("run", "--rehearse")
+    assert "the verdict will say: data from the same pins" in second.run("freeze").stderr
+    said = second.run("run").stdout
+    assert "looked at by experiment first" in said
+    assert "looked at by a rehearsal of second" in said
+    second.run("audit", "second")
+
+
+def test_freezing_a_stage_that_has_just_failed_is_pointed_out(project):
+    project.words().edit("steps.py", "int(answer.read_text())", "0.5")
+    project.run("run", "--rehearse", code=1)
+    assert "warning: gate failed when last tried (check enough" in project.run("freeze").stderr
+    project.edit("steps.py", "0.5", "1")
+    project.run("amend", "--reason", "no floats")
+    assert "warning" not in project.sibling("other").words(name="other").run("freeze").stderr
+
+
 def test_a_broken_seal_counts_as_a_look_and_is_disclosed(project):
     project.words().run("freeze")
     project.run("stage", "split")
