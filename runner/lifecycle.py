@@ -149,9 +149,7 @@ def _precheck(run: Run, names: list[str]) -> None:
     """Run these stages, and those that they need, as working jobs."""
     if not names:
         return
-    wanted = set(names)
-    for stage in reversed(run.plan.stages):
-        wanted.update(stage.needs if stage.name in wanted else ())
+    wanted = run.upstream(names)
     begin(run)
     local.finish(run, [job for job in run.jobs() if job[0].name in wanted])
     for name in names:

@@ -1,6 +1,6 @@
 """A plan in a store, and the state of its jobs as the ledger has it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -45,6 +45,7 @@ class Run:
     mode: Mode
     file: Path = Path("experiment.py")
     again: str = ""  # the reason given for a further look
+    before: str = ""  # a stage, if only what it needs is to run
     submitted: bool = False  # whether this process is a script of `run --on slurm`
     _ended: dict[str, Attempt] = field(default_factory=dict)
     _results: dict[str, list[Attempt]] = field(default_factory=dict)
@@ -83,6 +84,18 @@ class Run:
         """Every job that this run is to do, each after those that it needs."""
         stages = [stage for stage in self.plan.stages if stage.name not in self.held]
         return ((stage, shard) for stage in stages for shard in stage.jobs)
+
+    def to_do(self) -> list[tuple[Stage, int]]:
+        """The jobs that were asked for and are not done."""
+        wanted = self.upstream(self.stage(self.before).needs) if self.before else self.stages
+        return [job for job in self.jobs() if job[0].name in wanted and self.state(*job) != "done"]
+
+    def upstream(self, names: Iterable[str]) -> set[str]:
+        """These stages, and all that they need."""
+        found = set(names)
+        for stage in reversed(self.plan.stages):
+            found.update(stage.needs if stage.name in found else ())
+        return found
 
     def stage(self, name: str) -> Stage:
         if name not in self.stages:

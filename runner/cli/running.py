@@ -23,6 +23,7 @@ from schemas.errors import Invalid, Refused
 
 if TYPE_CHECKING:
     from runner.runs import Run
+    from runner.status import Status
 
 
 @click.command()
@@ -45,6 +46,13 @@ if TYPE_CHECKING:
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="Slurm settings. Default: slurm.toml, else ~/.config/cas-run/slurm.toml.",
 )
+@click.option(
+    "--before",
+    metavar="STAGE",
+    default="",
+    shell_complete=stage_names,
+    help="Run only what STAGE needs, as before a look.",
+)
 @click.option("--dry-run", is_flag=True, help="Say what would run, and start nothing.")
 @rehearse_option
 @again_option
@@ -54,6 +62,7 @@ def run(
     limit: int | None,
     executor: str,
     site: Path | None,
+    before: str,
     dry_run: bool,
     rehearse: bool,
     again: str,
@@ -66,10 +75,11 @@ def run(
     if site and executor != "slurm":
         raise Invalid("--site names settings for Slurm; add --on slurm, or leave it out")
     found = lifecycle.find(open_store(), experiment_file(), rehearse=rehearse, again=again)
+    found.before = before
     if executor == "slurm":
         click.get_current_context().exit(_run_on_slurm(found, site, limit, dry_run, as_json))
     elif dry_run:
-        jobs = [job for job in found.jobs() if found.state(*job) != "done"]
+        jobs = found.to_do()
         preflight.check_ahead(found, jobs)
         names = [stage.job_name(shard) for stage, shard in jobs]
         show(as_json, names, names)
@@ -95,7 +105,7 @@ def _run_on_slurm(
     now = status.of(run)
     if not added and not any(job.state in ("queued", "running") for job in now.jobs):
         show(as_json, now, [*status.notes(now), *status.result(now)])
-        return now.exit_code
+        return _exit_code(run, now)
     lines = [*status.columns([(number, script.label) for number, script in added.items()])]
     said = "submitted" if added else "all is in the queue already"
     show(as_json, now, [*lines, f"{said}; you may log out, and look with `cas-run status`"])
@@ -110,7 +120,7 @@ def run_locally(run: "Run", limit: int | None, as_json: bool) -> int:
     if not closing.read(run):
         lifecycle.begin(run)
         try:
-            local.finish(run, list(run.jobs()), limit)
+            local.finish(run, run.to_do(), limit)
         except Refused:
             if not closing.read(run):  # or else another runner has just done the rest
                 raise
@@ -118,7 +128,12 @@ def run_locally(run: "Run", limit: int | None, as_json: bool) -> int:
             closing.close_if_over(run)
     now = status.of(run)
     show(as_json, now, [*status.notes(now), *status.result(now)])
-    return now.exit_code
+    return _exit_code(run, now)
+
+
+def _exit_code(run: "Run", now: "Status") -> int:
+    paused = run.before and not now.verdict and not run.to_do()
+    return 0 if paused else now.exit_code
 
 
 @click.command()

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from schemas.canonical import digest_of
-from schemas.jobs import Evidence, Receipt
-from stages.pcf1.records import Access, Link
+from schemas.jobs import Evidence
+from stages.common.receipts import Link, digests_read, job_links, job_name
+from stages.pcf1.records import Access
 from stages.revision.firewall import WORDS, barred_words, guarded, shows_keys
 
 KINDS = ("model", "data", "runtime", "environment", "sandbox", "checkpoint", "result", "compute")
@@ -28,36 +28,22 @@ ADAPTERS = {
 def links(evidence: Evidence, data: Sequence[str]) -> Iterator[Link]:
     """`data` has the digests that the settings give for the custodian's files."""
     done = {r.claim.stage: r for r in evidence.receipts.values() if r.status == "done"}
-    admitted = _read(done.get("mechanics"), "model")
-    yield Link("data", CUSTODIAN, " ".join(sorted(data)), _read(done.get(CUSTODIAN), "files"))
+    admitted = digests_read(done.get("mechanics"), "model")
+    yield Link(
+        "data", CUSTODIAN, " ".join(sorted(data)), digests_read(done.get(CUSTODIAN), "files")
+    )
     for stage in sorted({CUSTODIAN, "mechanics", *ADAPTERS}):
         yield Link("compute", stage, "ran", "ran" if stage in done else "has no receipt")
-    for digest, receipt in evidence.receipts.items():
-        stage = receipt.claim.stage
-        job = _name(receipt)
-        yield Link("compute", f"{job} receipt", digest, digest_of(receipt))
-        yield Link("compute", f"{job} outcome", "done", receipt.status)
-        if slurm := receipt.claim.slurm:
-            account = evidence.accounts.get(digest)
-            yield Link("compute", f"{job} account", str(slurm), str(account and account.job))
-            # A shared allocation may well time out or be cancelled after this job was done.
-            if account and receipt.claim.submitted and account.state != "RUNNING":
-                ending = f"{account.state} {account.exit_code}"
-                yield Link("compute", f"{job} scheduler", "COMPLETED 0:0", ending)
-        # Preflight holds each job to its plan's code and environment. Working jobs outlive plans.
-        if evidence.mode == "frozen":
-            yield Link("compute", f"{job} attempt", "1", str(receipt.claim.attempt))
-            yield Link("runtime", job, evidence.plans[0], receipt.plan)
-        if model := _read(receipt, "model"):
+    yield from job_links(evidence)
+    for receipt in evidence.receipts.values():
+        stage, job = receipt.claim.stage, job_name(receipt)
+        if model := digests_read(receipt, "model"):
             yield Link("model", job, admitted, model)
         if stage in ADAPTERS:
             maker = done.get(ADAPTERS[stage])
-            yield Link("checkpoint", job, str(maker and maker.output), _read(receipt, "adapter"))
-        for read in receipt.claim.inputs:
-            if read.receipt and evidence.mode == "frozen":
-                maker = evidence.receipts.get(read.receipt)
-                subject = f"{job} {read.argument}"
-                yield Link("result", subject, str(maker and maker.output), read.digest)
+            yield Link(
+                "checkpoint", job, str(maker and maker.output), digests_read(receipt, "adapter")
+            )
 
 
 def accesses(evidence: Evidence) -> Iterator[Access]:
@@ -78,7 +64,7 @@ def accesses(evidence: Evidence) -> Iterator[Access]:
     for receipt in receipts:
         walled = guarded(read.argument for read in receipt.claim.inputs)
         for read in receipt.claim.inputs:
-            what = f"{_name(receipt)} read {read.argument} at {read.digest}/{read.path}"
+            what = f"{job_name(receipt)} read {read.argument} at {read.digest}/{read.path}"
             words = set(
                 barred_words(receipt.claim.stage, read.argument, read.path) if walled else ()
             )
@@ -87,13 +73,3 @@ def accesses(evidence: Evidence) -> Iterator[Access]:
             if walled and read.digest in frozen_sources and shows_keys(read.path):
                 words.add("assessor")
             yield from (Access(word, what) for word in sorted(words))
-
-
-def _read(receipt: Receipt | None, argument: str) -> str:
-    """The digests that a job got for one argument."""
-    reads = receipt.claim.inputs if receipt else ()
-    return " ".join(sorted(read.digest for read in reads if read.argument == argument))
-
-
-def _name(receipt: Receipt) -> str:
-    return f"{receipt.claim.stage}[{receipt.claim.shard}]"

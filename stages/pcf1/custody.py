@@ -7,10 +7,11 @@ from pathlib import Path
 from runner import Job, Table, read_evidence, stage
 from schemas.canonical import sha256
 from schemas.jobs import Evidence
+from stages.common.receipts import Link
 from stages.common.rows import load_record, load_rows, write_record, write_rows
 from stages.lm.settings import Decoding
 from stages.pcf1 import chain
-from stages.pcf1.records import GENERATED, LINEAGES, Authorization, Entry, Link, Selection
+from stages.pcf1.records import GENERATED, LINEAGES, Authorization, Entry, Selection
 from stages.revision.prompts import with_drafts
 from stages.revision.records import ANSWERS, PROBE, VERSIONS, Answer, Source
 from stages.revision.shards import covered, exactly

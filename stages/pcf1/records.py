@@ -28,15 +28,6 @@ class Entry(Frozen, frozen=True):
     selection: Selection | None
 
 
-class Link(Frozen, frozen=True):
-    """One thing that custody compared."""
-
-    kind: str
-    subject: str
-    expected: str
-    found: str
-
-
 class Access(Frozen, frozen=True):
     """One read that should not have happened."""
 

@@ -318,3 +318,13 @@ def test_a_seed_is_drawn_once_after_the_freeze(project):
         == int(project.output("seed", "seed.txt"))
     )
     project.run("replay", "seed", code=3)
+
+
+def test_a_run_can_pause_before_a_stage(project):
+    project.words().run("freeze")
+    assert "no stage gaet" in project.run("run", "--before", "gaet", code=2).stderr
+    assert project.run("run", "--before", "count", "--dry-run").stdout.split() == ["split"]
+    project.run("run", "--before", "gate")
+    assert sorted(project.marks()) == ["count0", "count1", "split"]
+    assert project.status()["closing"] is None
+    assert "PASS" in project.run("run").stdout
