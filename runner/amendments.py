@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from cas import Store
-from runner import changes, inputs, lifecycle, openings, planning, preflight
+from runner import changes, inputs, lifecycle, openings, pins, planning, preflight
 from runner.runs import Run, read_binding
 from runner.snapshot import parse
 from schemas.canonical import digest_of
@@ -35,6 +35,7 @@ def amend(run: Run, reason: str) -> Run:
     listed = [f"{old.name}: {c}" for old, new in pairs for c in changes.between(store, old, new)]
     if not listed:
         raise Refused("no unclaimed stage differs from the frozen plan; there is nothing to amend")
+    pins.check_code(wanted, store, [new for old, new in pairs if new.code != old.code])
     patch = "".join(dict.fromkeys(p for pair in pairs for p in changes.patch(store, *pair)))
     stages = tuple(new for _, new in pairs)
     return _bind(run, stages, Amendment(run.digest, reason, tuple(listed), patch))

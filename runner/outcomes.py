@@ -99,7 +99,8 @@ def _seal(
         return
     digest = batch.put_tree(Tree(entries)) if entries[0].path else entries[0].sha256
     label = f"{stage.name}/{path}" if path else f"what {stage.name} left unfinished"
-    # A copy of an input is sealed already, or must stay readable.
-    given = [] if path else [inputs.files(run.store, read.digest) for read in receipt.claim.inputs]
-    files = inputs.digests(entries, but=[entry.sha256 for found in given for entry in found])
+    # A copy of an input or of the code is sealed already, or must stay readable.
+    given = [] if path else [stage.code, *(read.digest for read in receipt.claim.inputs)]
+    copies = [entry.sha256 for each in given for entry in inputs.files(run.store, each)]
+    files = inputs.digests(entries, but=copies)
     run.store.seals.add(Seal(run.plan.name, run.frozen, label, digest, files, receipt.output, path))

@@ -1,6 +1,6 @@
 """Brings pinned inputs into the store, and seals them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from cas.batch import Batch
 from runner import inputs
 from runner.refs import BY_MANIFEST, Ref
 from schemas.errors import Refused
-from schemas.plan import Plan
+from schemas.plan import Plan, Stage
 from schemas.seals import Seal
 from schemas.store import Tree, matches
 
@@ -70,7 +70,6 @@ def _put(batch: Batch, path: Path, patterns: tuple[str, ...]) -> str:
 
 def check(plan: Plan, store: Store) -> None:
     """Refuse a plan whose pins or code snapshots would hand a job sealed bytes unopened."""
-    own = [seal_on(store, plan, digest, frozen=False) for digest in plan.sealed_pins]
     for edge in {e for stage in plan.stages for e in stage.inputs if e.pin and not e.opening}:
         entries = inputs.visible(store, plan, edge, str(edge.pin))
         files = [(f"{edge.path}/{entry.path}".strip("/"), entry.sha256) for entry in entries]
@@ -78,8 +77,13 @@ def check(plan: Plan, store: Store) -> None:
         for seal in store.seals.covering(edge.pin, files):
             if seal.experiment != plan.name or not seal.tree:
                 raise _sealed(f"pin {edge.label}", seal)
+    check_code(plan, store, plan.stages)
+
+
+def check_code(plan: Plan, store: Store, stages: Iterable[Stage]) -> None:
+    own = [seal_on(store, plan, digest, frozen=False) for digest in plan.sealed_pins]
     sealed = {digest: seal for seal in (*store.seals.all(), *own) for digest in seal.files}
-    for stage in {stage.code: stage for stage in plan.stages}.values():
+    for stage in {stage.code: stage for stage in stages}.values():
         for entry in inputs.files(store, stage.code):
             if entry.sha256 in sealed:
                 raise _sealed(f"{entry.path} in the code of {stage.name}", sealed[entry.sha256])

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from cas import Store
 from runner import environment, inputs, machine, openings, space
 from runner.runs import Run, read_binding
+from runner.slurm import records
 from runner.worker import must_confine
 from schemas.canonical import encode
 from schemas.errors import Error, Invalid, Refused
@@ -89,6 +90,10 @@ def check_ahead(run: Run, jobs: Sequence[tuple[Stage, int]], *, here: bool = Tru
         must_confine(run.plan)
         for stage in stages:
             machine.check(stage)
+        if records.current():
+            from runner.slurm import accounts
+
+            accounts.check_kept(stages)
     with nothing_spent("the run"):
         entries = {entry for stage in stages for entry in inputs.known(run, stage)}
         run.store.objects.check(entries)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from fractions import Fraction
 from itertools import zip_longest
 from typing import Literal
@@ -18,6 +19,7 @@ from schemas.plan import Stage
 from schemas.text import human_bytes
 
 _MOST_NOTES = 20
+_LONGEST_FRACTION = 16  # characters
 
 
 class JobStatus(msgspec.Struct):
@@ -172,7 +174,11 @@ def columns(rows: Sequence[Sequence[object]]) -> Iterator[str]:
 
 
 def _side(stored: str) -> str:
-    return f"{stored} ({float(Fraction(stored)):.6g})" if "/" in stored else stored
+    if "/" not in stored:
+        return stored
+    exact = Fraction(stored)
+    rounded = f"{Decimal(exact.numerator) / exact.denominator:.6g}"
+    return f"{stored} ({rounded})" if len(stored) <= _LONGEST_FRACTION else f"~{rounded}"
 
 
 def _state(job: JobStatus, *, numbered: bool = False) -> str:

@@ -94,7 +94,7 @@ def _run_on_slurm(
     from runner import closing, status
     from runner.slurm import site, submit
 
-    place = site.load(settings, run.file.parent)
+    place = site.load(settings, run.file.parent, run.stages)
     if dry_run:
         scripts = submit.preview(run, place, limit)
         show(as_json, scripts, [f"# JOB{n}\n{script}\n" for n, script in enumerate(scripts, 1)])

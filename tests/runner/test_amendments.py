@@ -68,3 +68,9 @@ def test_a_runner_that_began_before_an_amendment_closes_with_it(project):
     project.mark("go")
     assert "NO VERDICT (amended: two)" in runner.communicate()[0]
     project.run("audit")
+
+
+def test_an_amendment_cannot_bring_sealed_bytes_into_the_code(begun):
+    begun.write("key.txt", "5")
+    begun.edit("experiment.py", "shards=2", 'shards=2, code=["key.txt"]')
+    assert "key.txt in the code of count" in begun.run("amend", "--reason", "r", code=3).stderr

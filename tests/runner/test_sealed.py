@@ -380,3 +380,15 @@ def test_the_probe_is_bound_in_the_plan_and_a_broken_sandbox_spends_nothing(proj
     project.run("run", env={"PATH": path})
     value = f"{project.run('output', 'run_it').stdout.strip()}/value"
     assert project.store.read(value, break_seal="a test") == b"(42,)"
+
+
+def test_a_failed_job_does_not_seal_its_copy_of_its_own_code(project):
+    project.write("config.yaml", "rate: 3")
+    steps = """
+    @stage(code=["config.yaml"])
+    def make(job):
+        (job.out / "config.yaml").write_bytes((job.code / "config.yaml").read_bytes())
+        raise KeyError
+    """
+    project.define(steps, 'x.add("make", make(), seal=["key"])').run("run", code=1)
+    project.run("run", code=1)
