@@ -12,6 +12,7 @@ from cas.errors import UNREADABLE, Cold, Missing
 from cas.ledger import WITHHELD
 from cas.pack import LARGE
 from cas.threads import in_parallel
+from runner import inputs
 from schemas.canonical import decode
 from schemas.errors import Damaged, Error
 from schemas.store import Tree, parse_tree
@@ -58,6 +59,10 @@ class Contents:
         except (Damaged, Missing) as error:
             raise Damaged(f"{what}: {error}") from None
         return decode(data, kind, what)
+
+    def files(self, digest: str) -> tuple[str, ...]:
+        """What a seal on this wanted object would cover."""
+        return inputs.digests(self.trees[digest].entries) if digest in self.trees else (digest,)
 
     def want(self, digest: str, what: str) -> None:
         """Add an object to what `rehash` checks and, if it is a tree, its files."""

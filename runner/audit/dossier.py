@@ -1,6 +1,7 @@
 """What a closing lists, read from the ledger and compared with the digests that it gives."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -11,6 +12,7 @@ import msgspec
 from cas import Store
 from cas.ledger import RECORD_NAME
 from runner.audit.contents import Contents
+from runner.slurm.records import SKEW
 from schemas.canonical import decode, digest_of
 from schemas.errors import Damaged, Error
 from schemas.jobs import Account, Claim, Closing, Outcome, Receipt
@@ -20,7 +22,7 @@ from schemas.store import Record
 
 T = TypeVar("T")
 
-_SKEW = timedelta(minutes=1)  # by which two machines' clocks may differ
+_SKEW = timedelta(seconds=SKEW)
 _ENDINGS = re.compile(r"\.(claim|outcome|account)\Z")
 
 
@@ -75,6 +77,7 @@ class Dossier:
         self.openings: dict[str, Opening] = {}
         self.later: list[str] = []
         self.later_openings: list[Opening] = []
+        self.later_times: dict[str, str] = {}  # of the claims and openings among them
         self._seals_by_file: dict[str, list[Seal]] = {}
         self._compare(digest)
         if not self.faults:
@@ -197,7 +200,12 @@ class Dossier:
         known = {f"{self.prefix}/closing", *self.closing.records}
         self.later = [name for name in names if name not in known]
         self.later_openings = [openings[name] for name in self.later if name in openings]
-        self.faults += map(str, ledger.read(self.later)[1].values())
+        records, damaged = ledger.read(self.later)
+        self.faults += map(str, damaged.values())
+        self.later_times = {name: openings[name].time for name in self.later if name in openings}
+        for record in (each for each in records if each.name.endswith(".claim")):
+            with suppress(Damaged):
+                self.later_times[record.name] = _detail(record, Claim).time
 
 
 def moment(time: str) -> datetime:

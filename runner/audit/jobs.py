@@ -58,7 +58,10 @@ def _stage(
     order = {digest: index for index, digest in enumerate(dossier.closing.plans)}
     sources = [attempt for name in stage.needs for attempt in dossier.results[name]]
     earliest = max((order[source.plan] for source in sources), default=0)
-    ready = max((s.receipt.finished for s in sources if s.receipt), key=moment, default="")
+    # An input names its maker's receipt, which proves the order whatever the clocks say.
+    linked = {name for edge in stage.inputs for name in (edge.stage, *edge.receipts)}
+    ends = (s.receipt.finished for s in sources if s.receipt and s.claim.stage not in linked)
+    ready = max(ends, key=moment, default="")
     reads = [_reads(dossier, edge) for edge in stage.inputs]
     for attempt in attempts:
         faults = list(_inputs(dossier, stage, attempt, reads))
@@ -109,12 +112,13 @@ def _evidence(dossier: Dossier, attempt: Attempt, edge: Input, digest: str) -> I
         return
     stages = [dossier.stages[name] for name in edge.receipts]
     named = [each for s in stages for shard in s.jobs for each in dossier.jobs[s.name, shard]]
-    by_receipt = {each.digest: each for each in named}
+    scheduled = {each.digest: each for each in named if each.claim.slurm}
     plans = dossier.closing.plans
     agreement = {
         "plans": (told.mode, told.plans) == ("frozen", plans[: plans.index(attempt.plan) + 1]),
         "receipts": told.receipts == {each.digest: each.receipt for each in named},
-        "accounts": all(_fits(by_receipt.get(key), each) for key, each in told.accounts.items()),
+        "accounts": told.accounts.keys() == scheduled.keys()
+        and all(_fits(scheduled[key], each) for key, each in told.accounts.items()),
         "seals": set(told.seals.items()) <= {(s.label, s.digest) for s in dossier.seals.values()},
         "openings": set(told.openings) <= set(dossier.openings.values()),
     }
@@ -122,9 +126,9 @@ def _evidence(dossier: Dossier, attempt: Attempt, edge: Input, digest: str) -> I
         yield f"was given other {what} than are on record"
 
 
-def _fits(attempt: Attempt | None, told: Account) -> bool:
+def _fits(attempt: Attempt, told: Account) -> bool:
     """An allocation that several jobs share still runs when one of them is told of it."""
-    if attempt is None or told.job != attempt.claim.slurm:
+    if told.job != attempt.claim.slurm:
         return False
     return told.state == "RUNNING" or attempt.account in (None, told)
 

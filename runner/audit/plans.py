@@ -6,7 +6,7 @@ from cas.errors import UNREADABLE
 from runner import changes
 from runner.amendments import forbidden_changes
 from runner.audit.dossier import Dossier
-from schemas.plan import Amendment, Plan
+from schemas.plan import Plan
 from schemas.text import within
 
 
@@ -15,11 +15,14 @@ def check(dossier: Dossier) -> Iterator[str]:
     if frozen.name != dossier.name or frozen.amendment:
         yield f"the first plan is not a freeze of {dossier.name}"
     yield from _graph(frozen)
+    if faults := list(_snapshots(dossier)):
+        yield from faults
+        return
     for index in range(1, len(dossier.plans)):
         try:
             yield from (f"amendment {index} {fault}" for fault in _amendment(dossier, index))
-        except UNREADABLE as error:
-            yield f"amendment {index} cannot be compared with its parent: {error}"
+        except UNREADABLE as error:  # the rehash judges whether that is a fault
+            dossier.unchecked.append(f"the patch of amendment {index}: {error}")
     if dossier.closing.store != dossier.bindings[-1].store:
         yield "the experiment was closed in another store than its plan was bound to"
     dossier.checked.append(f"the plan, and {len(dossier.plans) - 1} amendment(s)")
@@ -48,6 +51,18 @@ def _graph(plan: Plan) -> Iterator[str]:
         yield "the plan has more than one gate"
 
 
+def _snapshots(dossier: Dossier) -> Iterator[str]:
+    """A job reads its code without an opening, and a patch prints it."""
+    trees = dossier.contents.trees
+    sealed = {d for pin in dossier.plans[0].sealed_pins for d in dossier.contents.files(pin)}
+    for code, name in {s.code: s.name for plan in dossier.plans for s in plan.stages}.items():
+        if code not in trees:
+            yield f"stage {name} has no readable snapshot of its code"
+            continue
+        for entry in (each for each in trees[code].entries if each.sha256 in sealed):
+            yield f"{entry.path} in the code of {name} is sealed data, and no opening records that"
+
+
 def _amendment(dossier: Dossier, index: int) -> Iterator[str]:
     store, (old, new) = dossier.store, dossier.plans[index - 1 : index + 1]
     parent = dossier.closing.plans[index - 1]
@@ -64,6 +79,9 @@ def _amendment(dossier: Dossier, index: int) -> Iterator[str]:
     left, entered = (binding.store for binding in dossier.bindings[index - 1 : index + 1])
     if left != entered:
         listed.append(f"store: {left} -> {entered}")
-    patch = "".join(dict.fromkeys(part for pair in pairs for part in changes.patch(store, *pair)))
-    if new.amendment != Amendment(parent, new.amendment.reason, tuple(listed), patch):
+    if new.amendment.changes != tuple(listed):
         yield f"misstates its diff; it really changes {'; '.join(listed) or 'nothing'}"
+        return
+    patch = "".join(dict.fromkeys(part for pair in pairs for part in changes.patch(store, *pair)))
+    if new.amendment.patch != patch:
+        yield "misstates its diff: its patch is not the difference between the code snapshots"

@@ -5,7 +5,8 @@ from fractions import Fraction
 from importlib.metadata import entry_points
 
 from cas.errors import Cold, Missing
-from runner.audit.dossier import Attempt, Dossier
+from runner import precedents
+from runner.audit.dossier import Attempt, Dossier, clearly_before, moment
 from runner.checks import Check
 from runner.openings import disclosed
 from schemas.canonical import encode, sha256
@@ -35,10 +36,11 @@ def check(dossier: Dossier) -> Iterator[str]:
         verdict = "DONE"
     else:
         verdict = "NO VERDICT"
-        if not _cut_short(dossier):
-            yield "the experiment was closed early, with attempts left and no reason given"
+    if dossier.results.keys() != dossier.stages.keys() and not _cut_short(dossier):
+        yield "the experiment was closed early, with attempts left and no reason given"
     if closing.verdict != verdict:
         yield f"the closing says {closing.verdict}, but the records give {verdict}"
+    yield from _omissions(dossier)
     yield from _disclosures(dossier)
     dossier.checked.append("the verdict and its disclosures")
 
@@ -99,6 +101,15 @@ def _cut_short(dossier: Dossier) -> bool:
     )
 
 
+def _omissions(dossier: Dossier) -> Iterator[str]:
+    """A locked mirror keeps what its owner regrets, so a false closing can only be silent on it."""
+    ends = (each.receipt.finished for each in dossier.attempts.values() if each.receipt)
+    closed = max([dossier.closing.time, *ends], key=moment)
+    for name, time in dossier.later_times.items():
+        if clearly_before(time, closed):
+            yield f"record {name} is older than the closing, which leaves it out"
+
+
 def _disclosures(dossier: Dossier) -> Iterator[str]:
     plan, stated = dossier.plan, dossier.closing.disclosures
     due = [f"amended: {each.amendment.reason}" for each in dossier.plans if each.amendment]
@@ -109,5 +120,5 @@ def _disclosures(dossier: Dossier) -> Iterator[str]:
     # A seal can be broken between the listing of the records and the writing of the closing.
     founded = {*due, *disclosed(dossier.later_openings, dossier.prefix)}
     for each in stated:
-        if each not in founded and not each.startswith(_ABANDONED):
+        if each not in founded and not each.startswith((_ABANDONED, precedents.REMARK)):
             yield f"no record supports the closing's remark: {each}"

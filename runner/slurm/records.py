@@ -8,6 +8,8 @@ from runner.runs import Attempt, Run
 from schemas.canonical import decode
 from schemas.jobs import Account, SlurmJob
 
+SKEW = 300  # seconds by which clocks may differ before Slurm's own authentication fails
+
 
 def current() -> SlurmJob | None:
     """The job that this process is part of. Array variables are not used: jobs inherit them."""

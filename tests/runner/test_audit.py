@@ -10,7 +10,8 @@ from cas import Store
 from cas.mirrors import mirror
 from runner import history, report
 from runner.audit import audit
-from schemas.canonical import sha256
+from schemas.canonical import encode, sha256
+from schemas.seals import Seal
 from tests.cas.conftest import _isolated, _sessions, bucket, minio  # noqa: F401
 from tests.runner.finished import SECRET, Forger, finished, forger  # noqa: F401
 
@@ -115,7 +116,57 @@ def test_a_publication_says_what_it_cannot_show_of_another_experiment(finished, 
 def test_a_publication_carries_the_pass_that_released_its_holdout(finished, tmp_path):
     mirror(Store.open(finished.root), tmp_path / "public", experiment="second")
     found = Forger(tmp_path / "public", "second").audit()
+    assert found.faults == []
+    assert [f"audit {finished.passed} of first" in each for each in found.unchecked] == [True]
+    mirror(Store.open(finished.root), tmp_path / "public", experiment="first")
+    found = Forger(tmp_path / "public", "second").audit()
     assert (found.faults, found.unchecked) == ([], [])
+
+
+def test_a_holdout_stays_in_doubt_while_one_who_sealed_it_is_absent(forger):
+    forger.experiment = "third"
+    plan, freeze = forger.load("plan.0"), forger.get("plan.0")
+    keeper = forger.store.put_bytes(encode(plan | {"name": "keeper", "stages": []}))
+    [pin] = plan["sealed_pins"]
+    forger.store.seals.add(Seal("keeper", True, pin, pin, (pin,)))
+    long_ago = freeze["detail"] | {"time": "2001-01-01T00:00:00+00:00"}
+    forger.put("experiments/keeper/plan.0", freeze | {"digest": keeper, "detail": long_ago})
+    shutil.rmtree(forger.root / "ledger/experiments/first")
+    found = forger.audit()
+    assert found.faults == []
+    assert any("needed the PASS of keeper" in each for each in found.unchecked)
+
+
+def test_a_closing_cannot_pass_over_an_attempt_that_the_store_still_holds(forger):
+    forger.copy_attempt("jobs/gate.0.1", "jobs/gate.0.2", time="2001-01-01T00:00:00+00:00")
+    assert ["gate.0.2.claim is older than the closing" in f for f in forger.audit().faults] == [
+        True
+    ]
+
+
+def test_clocks_are_not_compared_where_a_digest_proves_the_order(forger):
+    forger.claim("jobs/count.0.1", time="2001-01-01T00:00:00+00:00")
+    forger.close(gate=forger.get("jobs/gate.0.1.outcome")["digest"])
+    assert not [each for each in forger.audit().faults if "count.0.1" in each]
+
+
+def test_a_patch_of_evicted_code_and_a_failed_jobs_copy_of_it_are_sound(project, tmp_path):
+    steps = """
+@stage(code=["table.txt"])
+def make(job):
+    (job.out / "copy.txt").write_bytes((job.code / "table.txt").read_bytes())
+    (job.out / "key.txt").write_text("half a key")
+    raise ValueError
+"""
+    project.write("table.txt", "0" * (1 << 20))
+    project.define(steps, 'x.add("make", make(), seal=["key.txt"])').run("freeze")
+    project.write("table.txt", "1")
+    project.run("amend", "--reason", "a shorter table")
+    project.run("run", code=1)
+    assert project.run("audit").stdout.endswith("the record is sound\n")
+    mirror(project.store, tmp_path / "archive")
+    project.cas("evict", tmp_path / "archive", sha256(b"0" * (1 << 20)))
+    assert "Not checked\n  the patch of amendment 1" in project.run("audit").stdout
 
 
 def test_evicted_objects_are_listed_apart(finished, forger, tmp_path):
