@@ -19,8 +19,8 @@ def export(store: Store, ref: str, dest: Location, *, break_seal: str | None = N
     source = f"{selection.tree or entries[0].sha256}/{selection.path}".rstrip("/")
     if selection.is_file:
         entries = [replace(entries[0], path=source.rpartition("/")[2])]
-    for entry in entries:
-        _check_name(entry.path)
+    for name in (source, *(entry.path for entry in entries)):
+        _check_name(name)
     tags = {
         "bagit.txt": "BagIt-Version: 1.0\nTag-File-Character-Encoding: UTF-8\n",
         "bag-info.txt": f"External-Identifier: sha256:{source}\n"

@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import boto3
+from botocore import exceptions
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
+from botocore.exceptions import BotoCoreError, ClientError
 
 from cas.errors import Cold
 from cas.media import Archiving, Draft
@@ -30,6 +31,15 @@ _PARTS_IN_FLIGHT = 4
 _WINDOW = 4 << 20  # packs are fetched in pieces of this size, not block by block
 _ARCHIVES = ("GLACIER", "DEEP_ARCHIVE")
 _THAW_DAYS = 7
+# Faults of the address or the settings, which no second try mends.
+_MISTAKES = (
+    exceptions.ConfigParseError,
+    exceptions.NoCredentialsError,
+    exceptions.ParamValidationError,
+    exceptions.PartialCredentialsError,
+    exceptions.ProfileNotFound,
+    ValueError,
+)
 
 
 class Bucket:
@@ -95,18 +105,23 @@ class Bucket:
             else:
                 data = bytearray()
                 fill(data.extend)
-                checksum = _base64(hashlib.sha256(data).digest())
-                options = self._options(name, data) | {"ChecksumSHA256": checksum}
-                self._call("put_object", name, Body=data, IfNoneMatch="*", **options)
+                self._put(name, data)
         except FileExistsError:
             return False
         return True
+
+    def _put(self, name: str, data: bytes | bytearray) -> None:
+        options = self._options(name, data)
+        checksum = _base64(hashlib.sha256(data).digest())
+        self._call(
+            "put_object", name, Body=data, IfNoneMatch="*", ChecksumSHA256=checksum, **options
+        )
 
     def _check_conditions(self) -> None:
         """Offer the identity its own bytes again: a server that takes them would replace others."""
         if not self._conditions_hold:
             try:
-                self._call("put_object", "identity", Body=self.read("identity"), IfNoneMatch="*")
+                self._put("identity", self.read("identity"))
             except FileExistsError:
                 self._conditions_hold = True
             else:
@@ -174,7 +189,7 @@ class Bucket:
                 f"the server refused a request for {place}: {message} ({code}); "
                 "check the credentials, the bucket's settings and the options, then run it again"
             ) from None
-        except (NoCredentialsError, ParamValidationError, ValueError) as error:
+        except _MISTAKES as error:
             raise Invalid(
                 f"cannot use {place}: {error}; the address is s3://BUCKET/PREFIX, and "
                 "AWS_PROFILE or AWS_ENDPOINT_URL and the AWS_ keys say where and who"

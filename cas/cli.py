@@ -7,7 +7,6 @@ import os
 import sys
 from collections.abc import Callable
 from functools import wraps
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -85,7 +84,7 @@ def may_break_seal(command: Command) -> Command:
 def init(
     outer: str | None, path: str | None, location: str | None, group: str | None, as_json: bool
 ) -> None:
-    """Create a store, by default in .cas/ here."""
+    """Make PATH a store. Default: $CAS_STORE, else .cas/ here."""
     from cas.store import Store
 
     where = path or location or outer or os.environ.get("CAS_STORE") or ".cas"
@@ -106,13 +105,12 @@ def init(
 def put(store: Store, paths: tuple[str, ...], manifest: str | None, as_json: bool) -> None:
     """Store files and folders, and print their digests."""
     from cas.manifest import line
-    from schemas.canonical import sha256
 
     if manifest is None:
         stored = list(zip(store.put_all(paths), paths, strict=True))
     elif len(paths) == 1:
-        tree = store.put(paths[0], manifest=manifest)
-        stored = [(tree, paths[0]), (sha256(Path(manifest).read_bytes()), manifest)]
+        tree, pin = store.put_snapshot(paths[0], manifest)
+        stored = [(tree, paths[0]), (pin, manifest)]
     else:
         raise Invalid("--manifest describes one folder; name only that")
     result = [{"digest": digest, "path": path} for digest, path in stored]
@@ -184,14 +182,16 @@ def verify(store: Store, digests: tuple[str, ...], fast: bool, as_json: bool) ->
             lines.append(f"{kind:<9}{finding.item}\n         {finding.fault}")
             lines += _some("         in", finding.paths)
             lines += _some("         affects", finding.affects)
+    failed = report.damaged or report.missing
+    verdict = "FAILED" if failed else "ok" if report.ok else "incomplete"
     lines.append(
-        f"{'ok' if report.ok else 'FAILED'}: {_count(report.objects, 'object')} "
+        f"{verdict}: {_count(report.objects, 'object')} "
         f"({human_bytes(report.bytes)}) and {_count(report.records, 'record')} sound"
         + "".join(f", {count}" for count in counts)
     )
     show(as_json, report, lines)
     if not report.ok:
-        click.get_current_context().exit(1 if report.damaged or report.missing else 3)
+        click.get_current_context().exit(1 if failed else 3)
 
 
 @cas.command()

@@ -1,5 +1,6 @@
 """What both commands share: printing results, and ending each failure with one message."""
 
+import io
 import os
 import signal
 import sys
@@ -16,6 +17,7 @@ from schemas.text import printable
 
 def run(group: click.Command) -> None:
     """Never returns: exits with the command's code. Shell completion works as in click."""
+    _repair_streams()
     try:
         code = group.main(standalone_mode=False)
         sys.stdout.flush()
@@ -48,6 +50,15 @@ def show(as_json: bool, result: object, lines: Iterable[str]) -> None:
         sys.stdout.flush()
         sys.stdout.buffer.writelines(f"{printable(text)}\n".encode() for text in lines)
         sys.stdout.flush()
+
+
+def _repair_streams() -> None:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # the caller closed it
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+    # Under PYTHONUNBUFFERED a write that a full disk cuts short raises nothing.
+    if isinstance(getattr(raw := sys.stdout, "buffer", None), io.FileIO):
+        sys.stdout = open(raw.fileno(), "w", 1, raw.encoding, raw.errors, closefd=False)  # noqa: SIM115
 
 
 def _fail(message: str, code: int) -> NoReturn:

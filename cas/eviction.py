@@ -18,6 +18,7 @@ from cas.store import Store
 from cas.threads import in_parallel
 from schemas.errors import Damaged, Refused
 from schemas.store import Eviction
+from schemas.text import printable
 
 
 class Freed(msgspec.Struct):
@@ -43,9 +44,8 @@ def evict(store: Store, location: Location, refs: Sequence[str]) -> Freed:
         for digest in digests:
             note = f"{EVICTED}/{digest}"
             folder.remove(f"ledger/{note}")  # an interrupted eviction may have left one
-            store.ledger.create(
-                note, digest, detail=Eviction(mirror.medium.location, sizes[digest])
-            )
+            detail = Eviction(printable(mirror.medium.location), sizes[digest])
+            store.ledger.create(note, digest, detail=detail)
             # Our note first, then the mirror's: of two stores evicting to each other, one sees it.
             if mirror.ledger.get(note) or not mirror.objects.has(digest):
                 folder.remove(f"ledger/{note}")

@@ -25,15 +25,24 @@ def medium_at(location: Location, archiving: Archiving | None = None) -> Medium:
         except ModuleNotFoundError as error:
             raise Invalid(f"{text} needs {error.name}; run `pip install boto3`") from None
         return Bucket(text, archiving)
-    if "://" in text or not text:
-        raise Invalid(f"{text!r} is neither a folder nor an s3:// address")
+    # HOST:PATH, as scp takes it, would make a local folder that passes for a remote one.
+    if not text or (isinstance(location, str) and ":" in text.partition("/")[0]):
+        raise Invalid(
+            f"{text!r} is neither a folder nor an s3:// address; mount another machine's folder "
+            "first, or start with ./ if this is a local one"
+        )
     if archiving.storage_class or archiving.retain_days:
         raise Invalid(f"{text} is a folder; storage classes and retention need s3://")
-    return Folder(Path(text).expanduser().absolute())
+    return Folder(Path(os.path.expanduser(text)).absolute())
 
 
-def create(medium: Medium, *, group: str | None = None, mode: int = 0o777) -> None:
-    """Make `medium` a store, unless it is one. One that holds other files is refused."""
+def create(medium: Medium, *, group: str | None = None, like: Medium | None = None) -> None:
+    """Make `medium` a store, unless it is one. One that holds other files is refused.
+
+    A new folder is no more open than the store that it is `like`.
+    """
+    if group and not isinstance(medium, Folder):
+        raise Invalid(f"{medium.location} is on S3, which has no Unix groups; leave out --group")
     with explained(f"create a store at {medium.location}"):
         if medium.size("identity") is not None:
             if group:
@@ -43,7 +52,9 @@ def create(medium: Medium, *, group: str | None = None, mode: int = 0o777) -> No
             return
         if isinstance(medium, Folder):
             number = _group_number(group) if group else None
-            medium.root.mkdir(mode, parents=True, exist_ok=True)
+            if isinstance(like, Folder) and not medium.root.exists():
+                _make_like(medium.root, like.root)
+            medium.root.mkdir(parents=True, exist_ok=True)
             _refuse_others(medium, os.listdir(medium.root))
             if number is not None:
                 os.chown(medium.root, -1, number)
@@ -78,6 +89,16 @@ def read(medium: Medium) -> Identity:
     return checked(data, Identity, what)
 
 
+def _make_like(folder: Path, original: Path) -> None:
+    if folder.resolve().is_relative_to(original.resolve()):
+        raise Invalid(f"{folder} lies inside the store, and would be lost with it; name another")
+    model = original.stat()
+    folder.mkdir(model.st_mode & 0o777 | 0o700, parents=True, exist_ok=True)
+    made = folder.stat()
+    if made.st_gid != model.st_gid:  # to the original, that group's members are just others
+        folder.chmod(made.st_mode & (0o7707 | (model.st_mode & 0o007) << 3))
+
+
 def _refuse_others(medium: Medium, names: list[str]) -> None:
     if others := set(names) - _OURS:
         raise Refused(
@@ -88,6 +109,7 @@ def _refuse_others(medium: Medium, names: list[str]) -> None:
 
 def _group_number(group: str) -> int:
     try:
-        return int(group) if group.isdecimal() else grp.getgrnam(group).gr_gid
+        is_number = group.isdecimal() and len(group) <= 10 and int(group) < 2**32 - 1
+        return int(group) if is_number else grp.getgrnam(group).gr_gid
     except KeyError:
         raise Invalid(f"there is no Unix group {group!r}; `id -Gn` lists yours") from None

@@ -1,10 +1,12 @@
 """Manifests in the style of `sha256sum`: reading, writing, and checking a tree against one."""
 
 import re
+from pathlib import Path
 
+from cas.errors import explained
 from schemas.canonical import sha256
 from schemas.errors import Invalid, Refused
-from schemas.store import Tree
+from schemas.store import MAX_TREE_BYTES, Tree
 
 _DIGEST = "(?P<digest>[0-9a-fA-F]{64})"
 _FORMS = [
@@ -19,6 +21,16 @@ def line(digest: str, path: str) -> str:
     """What `sha256sum` prints for a file, without the newline."""
     escaped = path.translate(str.maketrans(_ESCAPES))
     return f"{digest}  {path}" if escaped == path else f"\\{digest}  {escaped}"
+
+
+def load(path: Path) -> bytes:
+    """Reads it once, as it may be a pipe, and parses it: a mistake should not wait for 35 GB."""
+    with explained("read the manifest"), open(path, "rb") as file:
+        manifest = file.read(MAX_TREE_BYTES + 1)
+    if len(manifest) > MAX_TREE_BYTES:
+        raise Invalid(f"{path} is too large to be a manifest; name the output of `sha256sum`")
+    parse(manifest, str(path))
+    return manifest
 
 
 def parse(manifest: bytes, name: str) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import os
+import re
 import stat
 import time
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from cas.streams import Output, Sink, Source
 from cas.threads import WORKERS
 from schemas.errors import Invalid, Refused
 
+DRAFT_NAME = re.compile(r"tmp/(?P<host>[0-9a-f]{12})\.(?P<pid>[0-9]+)\.[0-9a-f]{16}")
 _ABANDONED_SECONDS = 24 * 3600
 
 
@@ -179,11 +181,11 @@ class Folder:
         """Drafts whose writer is dead or, on another host, has not touched them for a day."""
         found = []
         for name, entry in self._walk("tmp"):
-            host, _, rest = entry.name.partition(".")
-            pid = rest.partition(".")[0]
+            if not (draft := DRAFT_NAME.fullmatch(name)):
+                continue  # someone's own file
             with suppress(FileNotFoundError):
-                if host == _this_host() and pid.isdecimal():
-                    dead = not _alive(int(pid))
+                if draft["host"] == _this_host():
+                    dead = not _alive(int(draft["pid"]))
                 else:
                     dead = time.time() - entry.stat().st_mtime > _ABANDONED_SECONDS
                 if dead:

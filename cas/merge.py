@@ -49,20 +49,25 @@ def merge(packs: Packs, chosen: list[Pack], progress: Callable[[int], object] = 
         local(packs.medium).remove(pack.name)
 
 
-def retire(packs: Packs, pack: Pack) -> bool:
-    """Set a damaged pack aside, if each object that it lists can be kept or has a good copy."""
+def retire(packs: Packs, pack: Pack, *, give_up: bool = False) -> bool:
+    """Set a damaged pack aside, if each object that it lists can be kept or has a good copy.
+
+    With `give_up`, what its index can no longer name does not keep it in place.
+    """
     pack = Pack(pack.medium, pack.name, pack.size)
     others = [other for other in packs.refresh() if other.name != pack.name]
     reader = Reader(packs)
     try:
         if is_sound(pack) and not any(_unlike(key, data) for key, data in pack.objects()):
             return True
-        with new_pack(packs.medium) as writer:
-            for key in _copy(pack, writer):
-                data = reader.search(key, others)
-                if data is None:
-                    raise Damaged("an object has no good copy")
-                writer.add(key, data)
+        if pack.has_footer() or not give_up:
+            named = {row[0] for row in pack.rows()}
+            with new_pack(packs.medium) as writer:
+                for key in _copy(pack, writer):
+                    if (data := reader.search(key, others)) is not None:
+                        writer.add(key, data)
+                    elif key in named or not give_up:
+                        raise Damaged("an object has no good copy")
     except Damaged:
         return False
     except FileNotFoundError:
@@ -114,7 +119,7 @@ def new_pack(medium: Medium) -> Iterator[PackWriter]:
 def _copy(pack: Pack, writer: PackWriter) -> list[bytes]:
     """Add the pack's good objects to `writer`; return the keys of the others."""
     lost = []
-    for key, data in pack.objects():
+    for key, data in pack.objects(salvage=True):
         actual = b"" if data is None else hashlib.sha256(data).digest()
         # Half a SHA-256 does not match by chance: then the index is damaged, not the object.
         if data is not None and (actual[:16] == key[:16] or actual[16:] == key[16:]):

@@ -6,10 +6,10 @@ from contextlib import suppress
 import msgspec
 
 from cas import identity
-from cas.errors import HEAL, UNREADABLE, Missing, explained
+from cas.errors import HEAL, UNREADABLE, Evicted, Missing, Withheld, explained
 from cas.identity import Location
 from cas.ledger import DIGEST, EVICTED, WITHHELD
-from cas.media import Archiving, Folder, local
+from cas.media import Archiving, local
 from cas.merge import is_sound, retire
 from cas.reach import reach
 from cas.store import Store
@@ -37,18 +37,23 @@ def mirror(
     """
     if release and not experiment:
         raise Invalid("--release goes with --experiment; a whole mirror withholds nothing")
-    if experiment is not None and not (
-        experiment and store.ledger.names(f"experiments/{experiment}")
-    ):
-        raise Invalid(f"the store has no frozen experiment {experiment!r}; `cas du` lists them")
+    if lock_mode != "governance" and not retain_days:
+        raise Invalid("--lock-mode alone locks nothing; give --retain-days too")
+    if experiment is not None:
+        frozen = {name.split("/")[1] for name in store.ledger.names("experiments")}
+        if experiment not in frozen:
+            known = ", ".join(sorted(frozen)) or "none"
+            raise Invalid(f"the store has no frozen experiment {experiment!r}; it has: {known}")
     medium = identity.medium_at(dest, Archiving(storage_class, retain_days, lock_mode))
     with explained(f"mirror to {medium.location}"):
-        mode = store.root.stat().st_mode if isinstance(store.medium, Folder) else 0o777
-        identity.create(medium, mode=mode & 0o777 | 0o700)  # no more open than the original
+        identity.create(medium, like=store.medium)
         transfer = Transfer(store, Store(medium))
         if transfer.dest.id == store.id:
             raise Refused(f"{dest} is this store, or a plain copy of it; name another place")
-        return _publish(transfer, experiment, release) if experiment else _copy_all(transfer)
+        if experiment:
+            return _publish(transfer, experiment, release)
+        _refuse_publication(transfer)
+        return _copy_all(transfer)
 
 
 def restore(store: Store, source: Location, refs: Sequence[str] = ()) -> Copied:
@@ -57,12 +62,12 @@ def restore(store: Store, source: Location, refs: Sequence[str] = ()) -> Copied:
     folder.check_writable()
     transfer = Transfer(open_to_read(source, store), store, heal=True)
     with explained(f"restore from {transfer.source.medium.location}"):
-        _retire_packs(transfer, unreadable=False)
+        _retire_packs(transfer, give_up=False)
         if refs:
             _restore_some(transfer, refs)
         else:
             _restore_all(transfer)
-        _retire_packs(transfer, unreadable=not refs)
+        _retire_packs(transfer, give_up=not refs)
         for name in store.ledger.names(EVICTED):
             if folder.size(f"objects/{name[-64:]}") is not None:
                 folder.remove(f"ledger/{name}")
@@ -76,13 +81,31 @@ def open_to_read(location: Location, store: Store) -> Store:
     return other
 
 
+def _refuse_publication(transfer: Transfer) -> None:
+    """Sealed bytes lie raw in a whole mirror, and what has been published cannot be taken back."""
+    source, dest = transfer.source, transfer.dest
+    for note in dest.ledger.read(dest.ledger.names(WITHHELD))[0]:
+        if not source.ledger.get(note.name) and not all(map(dest.objects.has, note.holds)):
+            raise Refused(
+                f"{dest.medium.location} is a publication that withholds sealed bytes, and a whole "
+                "mirror withholds nothing; give --experiment NAME, or name another place"
+            )
+
+
 def _restore_some(transfer: Transfer, refs: Sequence[str]) -> None:
-    store = transfer.dest
-    wanted = {digest for ref in refs for digest in _named_by(ref, transfer.source, store)}
+    source, store = transfer.source, transfer.dest
+    wanted = {digest for ref in refs for digest in _named_by(ref, source, store)}
     here = sorted(wanted & store.objects.sizes().keys())
     damaged = [finding.item for finding in store.verify(here).damaged] if here else []
-    seals = [record for record, seal in _seals(transfer) if not wanted.isdisjoint(seal.files)]
-    transfer.run(seals, wanted, damaged)
+    records = [record for record, seal in _seals(transfer) if not wanted.isdisjoint(seal.files)]
+    # A tree from a publication lacks the same bytes here, for the same reason.
+    withheld: set[str] = set()
+    for note in source.ledger.records(WITHHELD):
+        lacking = wanted.intersection(note.holds).difference(here)
+        if gaps := {digest for digest in lacking if not source.objects.has(digest)}:
+            records.append(note)
+            withheld |= gaps
+    transfer.run(records, wanted - withheld or wanted, damaged)
 
 
 def _restore_all(transfer: Transfer) -> None:
@@ -103,8 +126,9 @@ def _copy_all(transfer: Transfer, also: Iterable[str] = (), damaged: Iterable[st
     wanted = {*source.objects.sizes(), *source.objects.evicted(), *also}
     records = transfer.read(dict.fromkeys(names + source.ledger.names("seals")))
     for pack in source.objects.packs.known:
-        if not pack.has_index():
-            transfer.result.faults.append(f"{pack.name} has no readable index; {HEAL}")
+        with suppress(FileNotFoundError):  # merged away meanwhile
+            if not pack.index_is_whole():
+                transfer.result.faults.append(f"{pack.name} has a damaged index; {HEAL}")
     # A copy of a publication lacks the same bytes, for the same reason.
     for note in source.ledger.records(WITHHELD):
         if not all(digest in wanted or dest.objects.has(digest) for digest in note.holds):
@@ -158,6 +182,8 @@ def _named_by(ref: str, mirror: Store, store: Store) -> list[str]:
     """The object itself and, for a tree, the files that the reference names in it."""
     digest, path = mirror.resolve(ref)
     if not mirror.objects.has(digest):
+        if isinstance(reason := mirror.objects.absences([digest])[digest], Evicted | Withheld):
+            raise reason
         raise Missing(f"{mirror.medium.location} has no object {digest[:12]}; try another mirror")
     for holder in (mirror, store):
         with suppress(*UNREADABLE):
@@ -169,13 +195,9 @@ def _named_by(ref: str, mirror: Store, store: Store) -> list[str]:
     return files if path else [digest, *files]
 
 
-def _retire_packs(transfer: Transfer, *, unreadable: bool) -> None:
-    """With `unreadable`, even a pack that cannot say what it held: the mirror's all is here."""
+def _retire_packs(transfer: Transfer, *, give_up: bool) -> None:
+    """With `give_up`, even a pack that cannot say what it held: the mirror's all is here."""
     packs = transfer.dest.objects.packs
     for pack in packs.refresh():
-        if is_sound(pack):
-            continue
-        if unreadable and not pack.has_index():
-            transfer.set_aside(pack.name)
-        elif retire(packs, pack):
+        if not is_sound(pack) and retire(packs, pack, give_up=give_up):
             transfer.result.set_aside.append(pack.name)

@@ -5,6 +5,7 @@ import struct
 from bisect import bisect_left
 from collections.abc import Container, Iterator
 from contextlib import closing
+from itertools import chain
 from zlib import crc32
 
 import zstandard
@@ -60,25 +61,30 @@ class Pack:
             rows = self._all_rows()[first * _ROW.size : (first + length) * _ROW.size]
         else:
             rows = self.medium.read(self.name, start + first * _ROW.size, length * _ROW.size)
-        if crc32(rows) != checksum:
+        # Zeros pass for an empty bucket, whose CRC is 0.
+        if crc32(rows) != checksum or not (length or self.index_is_whole()):
             raise self._damaged("has a damaged index")
         at = rows.find(key)
         while at > 0 and at % _ROW.size:
             at = rows.find(key, at + 1)
         return None if at < 0 else _ROW.unpack_from(rows, at)
 
-    def has_index(self) -> bool:
+    def index_is_whole(self) -> bool:
+        try:
+            return sum(map(len, self._sound_buckets())) == len(self._all_rows())
+        except Damaged:
+            return False
+
+    def has_footer(self) -> bool:
         try:
             self._read_layout()
         except Damaged:
             return False
-        except FileNotFoundError:
-            pass
         return True
 
     def rows(self) -> Iterator[Row]:
-        """The whole index, unchecked."""
-        return _ROW.iter_unpack(self._all_rows())
+        """The rows that a lookup finds: those of a damaged bucket may be any bytes."""
+        return chain.from_iterable(map(_ROW.iter_unpack, self._sound_buckets()))
 
     def starting_with(self, prefix: str) -> list[str]:
         rows = self._all_rows()
@@ -102,10 +108,16 @@ class Pack:
         except zstandard.ZstdError:
             raise self._damaged("has a block that does not inflate to its stated size") from None
 
-    def objects(self, only: Container[bytes] | None = None) -> Iterator[tuple[bytes, bytes | None]]:
-        """Every key in stored order, with its unchecked bytes, or None if its block is broken."""
+    def objects(
+        self, only: Container[bytes] | None = None, *, salvage: bool = False
+    ) -> Iterator[tuple[bytes, bytes | None]]:
+        """Every key in stored order, with its unchecked bytes, or None if its block is broken.
+
+        With `salvage`, the rows of damaged buckets are tried too.
+        """
+        rows = _ROW.iter_unpack(self._all_rows()) if salvage else self.rows()
         blocks: dict[tuple[int, int], list[tuple[int, int, bytes]]] = {}
-        for key, offset, length, start, size in self.rows():
+        for key, offset, length, start, size in rows:
             if only is None or key in only:
                 blocks.setdefault((offset, length), []).append((start, size, key))
         for place, members in sorted(blocks.items()):
@@ -140,6 +152,16 @@ class Pack:
                 self._layout = start, count, table
                 return self._layout
         raise self._damaged("has no readable index")
+
+    def _sound_buckets(self) -> list[memoryview]:
+        table = (self._layout or self._read_layout())[2]
+        rows, sound, end = memoryview(self._all_rows()), [], 0
+        for first, length, checksum in _BUCKET.iter_unpack(table):
+            bucket = rows[first * _ROW.size : (first + length) * _ROW.size]
+            if first >= end and crc32(bucket) == checksum:
+                sound.append(bucket)
+                end = first + length
+        return sound
 
     def _all_rows(self) -> bytes:
         if self._rows is None:

@@ -67,7 +67,7 @@ class Packs:
                     continue
 
     def sizes(self) -> dict[str, int]:
-        """Every object that an index lists, unchecked."""
+        """Every object that a lookup would find; its bytes are not checked."""
         self.refresh()
         return {row[0].hex(): row[4] for rows in self.visit(Pack.rows) for row in rows}
 

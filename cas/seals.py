@@ -55,7 +55,7 @@ class Seals:
         """The seals that a read of `files`, each a path in `tree` and a digest, would break.
 
         Equal bytes that a job made itself are its own: in a job's output tree, only the seals
-        on that tree's paths count.
+        on that tree's paths count, and a seal on the whole tree as a pin.
         """
         seals = self.all()
         if not seals:
@@ -69,7 +69,7 @@ class Seals:
         ]
         by_bytes = [seal for seal in seals if not digests.isdisjoint(seal.files)]
         if by_bytes and tree and self._is_output(tree):
-            return by_path
+            by_bytes = [seal for seal in by_bytes if (seal.tree, seal.digest) == (None, tree)]
         return list(dict.fromkeys(by_path + by_bytes))
 
     def _is_output(self, tree: str) -> bool:

@@ -20,6 +20,7 @@ import zstandard
 
 HEX = re.compile("[0-9a-f]{64}")
 RECORD_NAME = re.compile(r"[\w-][\w.-]*(/[\w-][\w.-]*){0,15}", re.ASCII)
+DRAFT = re.compile(r"tmp/[0-9a-f]{12}\.[0-9]+\.[0-9a-f]{16}")
 TREE_START = b'{"cas":"tree","entries":['
 BROKEN = (ValueError, LookupError, TypeError, RecursionError, struct.error, zstandard.ZstdError)
 
@@ -135,7 +136,7 @@ def verify(root: Path) -> Iterator[tuple[str, str]]:
                     excuses.update(dict.fromkeys(record["holds"], "withheld"))
                 elif not rest.startswith(("seals/", "openings/")):
                     needed.update([record["digest"], *record["holds"]])
-            elif name != "lock" and folder not in ("tmp", "live"):
+            elif name != "lock" and folder != "live" and not DRAFT.fullmatch(name):
                 yield "stray", ascii(name)
         except (*BROKEN, OSError) as error:
             yield "damaged", f"{name}: {error!a}"

@@ -82,27 +82,28 @@ class Store:
         return Batch(self.objects)
 
     def put(self, path: Location, *, manifest: Location | None = None) -> str:
-        """Store a file or a folder, and return its digest.
+        """Store a file or a folder, and return its digest. For `manifest`, see `put_snapshot`."""
+        return self.put_all([path])[0] if manifest is None else self.put_snapshot(path, manifest)[0]
 
-        With a `manifest`, the folder must match it exactly, and `snapshot` finds the tree by
-        the manifest's own SHA-256 from then on.
+    def put_snapshot(self, path: Location, manifest: Location) -> tuple[str, str]:
+        """Store a folder that matches its manifest exactly; returns the digests of both.
+
+        From then on `snapshot` finds the tree by the manifest's.
         """
-        if manifest is None:
-            return self.put_all([path])[0]
         if not os.path.isdir(path):
             raise Invalid(f"{path} is no folder; a manifest describes a folder's files")
-        with explained("read the manifest"):
-            listing = Path(manifest).read_bytes()
-        manifests.parse(listing, str(manifest))  # a mistake here should not wait for 35 GB
+        listing = manifests.load(Path(manifest))
         with self.batch() as batch:
             tree = batch.put_folder(Path(path))
             manifests.check(tree, listing, str(manifest))
             digest, pin = batch.put_tree(tree), batch.put_bytes(listing)
         self.ledger.create(f"snapshots/{pin}.{digest}", digest, holds=[pin])
-        return digest
+        return digest, pin
 
     def put_all(self, paths: Iterable[Location]) -> list[str]:
         """Store several files or folders: all of them, or none."""
+        if "" in (paths := list(paths)):
+            raise Invalid("a path is empty; name a file or a folder")
         with self.batch() as batch:
             return [
                 batch.put_tree(batch.put_folder(Path(path)))

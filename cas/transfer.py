@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 import msgspec
 
 from cas.errors import UNREADABLE, Cold, Withheld
-from cas.ledger import WITHHELD
+from cas.ledger import EVICTED, WITHHELD
 from cas.media import Folder, local
 from cas.merge import new_pack
 from cas.objects import object_name
@@ -49,6 +49,7 @@ class Transfer:
         self._named: set[str] = set()  # by the trees and records on their way
         self._fast: dict[str, str] = {}  # SHA-256: BLAKE3
         self._failed: set[str] = set()
+        self._damaged_records: set[str] = set()  # at the destination
 
     def read(self, names: Iterable[str]) -> list[Record]:
         """The source's records. Its notes on its own gaps are not for copying."""
@@ -98,8 +99,7 @@ class Transfer:
                 raise self._conflict(record.name)
             if record.name in damaged and not self.heal:
                 raise Damaged(f"in {self.dest.medium.location}, {damaged[record.name]}")
-        for name in damaged:
-            self.set_aside(f"ledger/{name}")
+        self._damaged_records = set(damaged)
         return [record for record in records if record.name not in theirs]
 
     def _present(self, large: dict[str, int], wanted: set[str], damaged: set[str]) -> set[str]:
@@ -114,6 +114,8 @@ class Transfer:
 
     def _write(self, records: list[Record]) -> None:
         def write(record: Record) -> None:
+            if record.name in self._damaged_records:
+                self.set_aside(f"ledger/{record.name}")  # no sooner: its name must stay taken
             if not self.dest.ledger.add(record) and self.dest.ledger.get(record.name) != record:
                 raise self._conflict(record.name)
 
@@ -178,7 +180,9 @@ class Transfer:
                     self.set_aside(name)  # only now that good bytes are at hand
 
             with self._noting(digest):
-                self.dest.medium.receive(name, sizes[digest], fill)
+                medium = self.dest.medium
+                if medium.receive(name, sizes[digest], fill) and isinstance(medium, Folder):
+                    medium.remove(f"ledger/{EVICTED}/{digest}")
 
         folders = all(isinstance(store.medium, Folder) for store in (self.source, self.dest))
         workers = self.dest.medium.workers if folders else _LARGE_AT_ONCE

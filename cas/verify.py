@@ -1,7 +1,7 @@
 """Checks every byte, follows every tree and record, and says what is affected. Writes nothing."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -10,7 +10,7 @@ import msgspec
 
 from cas.errors import HEAL, UNREADABLE, Cold, Evicted, Missing, Withheld, explained
 from cas.ledger import EVICTED, RECORD_NAME
-from cas.media import Folder
+from cas.media import DRAFT_NAME, Folder
 from cas.objects import OBJECT_NAME
 from cas.pack import LARGE, Pack
 from cas.packs import PACK_NAME
@@ -151,8 +151,12 @@ class _Audit:
         large = self.objects.large_sizes()
         self.check_large({digest: large[digest] for digest in pending if digest in large})
         reader = self.objects.reader()
-        # A miss costs a listing of the packs, so many are settled at one go.
-        listed = self.objects.packs.sizes() if len(pending) > _FEW else pending
+        # A miss costs a listing of the packs, so many are settled at one go. A damaged index
+        # may hide some, and only a lookup tells those from absent ones.
+        listed: Container[str] = pending
+        packs = self.objects.packs
+        if len(pending) > _FEW and all(packs.visit(Pack.index_is_whole)):
+            listed = packs.sizes()
         absent = []
         for digest in pending - large.keys():
             try:
@@ -177,7 +181,8 @@ class _Audit:
                 fault = "a damaged copy that was set aside; nothing reads it"
             elif (
                 name in ("identity", "lock")
-                or folder in ("tmp", "live")
+                or folder == "live"
+                or DRAFT_NAME.fullmatch(name)
                 or OBJECT_NAME.fullmatch(name)
                 or PACK_NAME.fullmatch(name)
                 or (folder == "ledger" and RECORD_NAME.fullmatch(rest))

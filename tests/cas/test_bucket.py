@@ -66,6 +66,18 @@ def test_object_lock_holds_every_file(cas, store, tree, bucket):
     assert cas("mirror", "folder", "--retain-days", 3).code == 2
 
 
+def test_a_bucket_may_lock_by_default(cas, tree, bucket, relay):
+    place = bucket("minio", ObjectLockEnabledForBucket=True)
+    rule = {"DefaultRetention": {"Mode": "GOVERNANCE", "Days": 1}}
+    lock = {"ObjectLockEnabled": "Enabled", "Rule": rule}
+    place.client.put_object_lock_configuration(Bucket=place.bucket, ObjectLockConfiguration=lock)
+    sent = []
+    relay(place, lambda chunk: sent.append(chunk) or chunk)
+    assert cas("mirror", place.url).code == 0
+    # AWS refuses any write to such a bucket that has no checksum.
+    assert {b"x-amz-checksum-sha256" in c for c in sent if c.startswith(b"PUT ")} == {True}
+
+
 @pytest.mark.parametrize("storage_class", ["GLACIER", "deep_archive"])
 def test_cold_objects_are_asked_for(cas, store, tree, bucket, storage_class):
     place = bucket("moto")
@@ -73,7 +85,8 @@ def test_cold_objects_are_asked_for(cas, store, tree, bucket, storage_class):
     assert cas("mirror", place.url, "--storage-class", storage_class).code == 0
     assert cas("mirror", place.url, "--json").json["objects"] == 0
     assert items(Store.open(place.url).verify().cold) == sorted([parts, digest(BIG)])
-    assert cas("verify", "--store", place.url).code == 3
+    unchecked = cas("verify", "--store", place.url)
+    assert (unchecked.code, unchecked.out.splitlines()[-1].split(":")[0]) == (3, "incomplete")
     assert "Restore" not in place.client.head_object(**place.at(WEIGHTS))
 
     fresh = Store.init("fresh")
@@ -105,6 +118,14 @@ def test_a_wholly_archived_mirror_takes_one_wait(cas, store, tree, bucket):
     assert [cas("restore", place.url, "--store", "fresh").code for _ in range(2)] == [3, 0]
 
 
+@pytest.mark.parametrize("setting", [("AWS_PROFILE", "typo"), ("AWS_SECRET_ACCESS_KEY", "")])
+def test_a_mistake_in_the_settings_is_no_reason_to_try_again(cas, tree, moto, monkeypatch, setting):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto)
+    monkeypatch.setenv(*setting)
+    result = cas("mirror", "s3://bucket/m")
+    assert (result.code, "again" in result.err) == (2, False)
+
+
 def test_mistakes_about_a_bucket_are_named(cas, tree, bucket, monkeypatch):
     place = bucket("minio")
     assert "there is no bucket absent" in cas("mirror", "s3://absent/m").err
@@ -112,3 +133,4 @@ def test_mistakes_about_a_bucket_are_named(cas, tree, bucket, monkeypatch):
     cas("mirror", place.url)
     assert "needs a store in a folder" in cas("put", "data", "--store", place.url).err
     assert cas("du", "--store", place.url).code == 0
+    assert cas("init", place.url + "2", "--group", "0").code == 2

@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 
@@ -88,3 +89,19 @@ def test_a_snapshot_that_differs_is_not_stored(cas, store, folder, tmp_path, cha
     assert result.code == 3
     assert cause in result.err
     assert list(contents(store.root)) == ["identity"]
+
+
+def test_a_manifest_from_a_pipe_is_read_once(cas, store, folder):
+    reader, writer = os.pipe()
+    with open(reader), open(writer, "w") as pipe:
+        pipe.write(CLEAN)
+        pipe.close()
+        tree, pin = cas("put", "--manifest", f"/dev/fd/{reader}", folder, "--json").json
+    assert pin["digest"] == digest(CLEAN.encode())
+    assert store.snapshot(pin["digest"]) == tree["digest"]
+
+
+def test_a_file_too_large_to_be_a_manifest_is_not_read_whole(cas, store, folder, monkeypatch):
+    monkeypatch.setattr(manifest, "MAX_TREE_BYTES", 1000)
+    result = cas("put", "--manifest", folder / "sub/weights", folder)
+    assert (result.code, "too large" in result.err) == (2, True)

@@ -8,7 +8,7 @@ import pytest
 
 from cas import Store, mirrors, standalone
 from cas.ledger import with_checksum
-from schemas.errors import Refused
+from schemas.errors import Damaged, Refused
 from schemas.store import Record
 from tests.cas.helpers import (
     BIG,
@@ -18,10 +18,13 @@ from tests.cas.helpers import (
     flip,
     flipped,
     items,
+    overwrite,
     packs,
     run_job,
     seal,
+    write,
 )
+from tests.conftest import need
 
 WEIGHTS = f"objects/{digest(BIG)}"
 
@@ -183,3 +186,108 @@ def test_a_record_that_appears_meanwhile_is_a_conflict(store, tree, place):
     with pytest.raises(Refused, match="conflict"):
         mirrors.mirror(store, place.url)
     assert place.read("ledger/plan") == theirs
+
+
+@pytest.fixture
+def published(cas, store, tmp_path):
+    """The output tree of an experiment that has been published to `public`, less its answer."""
+    files = {"rows": b"public", "answer": b"MARKER"}
+    output = run_job(store, tmp_path, "experiments/x/jobs/split.0.0", files=files)
+    seal(store, b"MARKER", tree=output, path="answer")
+    assert cas("mirror", "public", "--experiment", "x").code == 0
+    return output
+
+
+def test_a_whole_mirror_never_fills_a_publication(cas, published, tmp_path):
+    before = contents(tmp_path / "public")
+    result = cas("mirror", "public")
+    assert (result.code, contents(tmp_path / "public")) == (3, before)
+    assert "--experiment" in result.err
+    assert cas("mirror", "copy", "--store", "public").code == 0
+    assert cas("mirror", "public", "--experiment", "x", "--release", "split/answer").code == 0
+    assert cas("mirror", "copy", "--store", "public").code == 0
+    assert Store.open("copy").objects.has(digest(b"MARKER"))
+
+
+def test_one_tree_restored_from_a_publication_is_sound(cas, published):
+    reader = Store.init("reader")
+    assert cas("restore", "public", published, "--store", "reader").code == 0
+    assert items(reader.verify().withheld) == [digest(b"MARKER")]
+    assert reader.verify().ok
+    assert "withheld" in cas("restore", "public", digest(b"MARKER"), "--store", "reader").err
+
+
+@pytest.mark.parametrize("name", ["", "y", "x/", "x/jobs", "experiments/x"])
+def test_only_an_experiments_name_is_published(cas, published, name):
+    result = cas("mirror", "other", "--experiment", name)
+    assert (result.code, os.path.exists("other")) == (2, False)
+    assert result.err.endswith("it has: x\n")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["host:/archive"], ["s3:/bucket/lab"], [".cas/m"], ["m", "--lock-mode", "compliance"]],
+)
+def test_a_mirror_that_would_not_be_what_was_meant_is_refused(cas, tree, tmp_path, arguments):
+    before = sorted(tmp_path.rglob("*"))
+    assert cas("mirror", *arguments).code == 2
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize("name", ["./a:b", "~no-such-user", os.fsdecode(b"m\xff")])
+def test_a_mirror_may_have_an_odd_name(cas, tree, name):
+    assert cas("mirror", name).code == cas("evict", name, tree).code == 0
+    assert cas("restore", name, tree).code == 0
+
+
+def test_a_new_mirror_is_not_opened_to_another_group(cas, store, tree, tmp_path):
+    others = [group for group in os.getgroups() if group != os.getegid()]
+    need(others or os.geteuid() == 0, "a second group")
+    os.chown(store.root, -1, others[0] if others else 60_000)
+    store.root.chmod(0o750)
+    assert cas("mirror", "m").code == 0
+    assert (tmp_path / "m").stat().st_mode & 0o077 == 0
+
+
+def test_an_object_that_a_mirror_brings_back_is_no_longer_evicted(cas, store, tree):
+    assert cas("mirror", "m").code == cas("evict", ".cas", tree, "--store", "m").code == 0
+    assert cas("mirror", "m").code == 0
+    assert Store.open("m").ledger.names() == []
+    assert cas("evict", "m", tree).code == 0
+
+
+def test_a_damaged_claim_stays_taken_until_its_copy_lands(cas, store, tree):
+    name = "experiments/x/jobs/a.0.0.claim"
+    store.ledger.create(name, tree)
+    cas("mirror", "m")
+    flip(store.root / "ledger" / name, 5)
+    (store.root / WEIGHTS).unlink()
+    won = []
+    store.objects.progress = lambda _: won.append(store.ledger.create(name, digest(BIG)))
+    mirrors.restore(store, "m")
+    assert set(won) == {False}
+    assert store.verify().ok
+
+
+@pytest.mark.parametrize("zeroed", [(5000, 4500), (200, 130), (6000, 130)], ids=str)
+def test_a_zeroed_stretch_of_an_index_is_traced_and_healed(cas, store, tmp_path, zeroed):
+    files = {f"{number}": b"%d" % number for number in range(200)}
+    tree = store.put(write(tmp_path / "many", files))
+    store.ledger.create("pin", tree)
+    cas("mirror", "m")
+    (path,) = packs(store)
+    data = bytearray(path.read_bytes())
+    data[-zeroed[0] : -zeroed[1]] = bytes(zeroed[0] - zeroed[1])
+    overwrite(path, data)
+
+    fresh, unreadable = Store.open(), set()
+    for name in (tree, *map(digest, files.values())):
+        try:
+            fresh.objects.read(name)
+        except Damaged:
+            unreadable.add(name)
+    found = set(items(fresh.verify().damaged)) - {f"packs/{path.name}"}
+    assert found == ({tree} if tree in unreadable else unreadable) != set()
+    assert cas("mirror", "second").code == 1
+    assert cas("restore", "m").code == cas("verify").code == cas("get", tree, "out").code == 0
+    assert contents(tmp_path / "out") == files

@@ -66,3 +66,9 @@ def test_one_racer_gets_each_opening(store):
         str(index) for index in range(12)
     ]
     assert store.verify().ok
+
+
+def test_a_sealed_pin_is_sealed_even_if_a_job_made_it(cas, store, tmp_path):
+    made = run_job(store, tmp_path, "working/old/jobs/make.0.0", files={"answers": b"42"})
+    store.seals.add(Seal("x", True, made, made, (digest(b"42"),)))
+    assert cas("cat", f"{made}/answers").code == cas("get", made, "out").code == 3

@@ -3,10 +3,10 @@ import os
 import shutil
 import subprocess
 
-from cas import Store
+from cas import Store, standalone
 from cas.merge import merge
 from cas.pack import PackWriter
-from tests.cas.helpers import BIG, digest, packs, run_job, write
+from tests.cas.helpers import BIG, digest, items, packs, run_job, write
 
 
 def test_packs_stay_few_at_logarithmic_cost(store, monkeypatch):
@@ -41,15 +41,25 @@ def test_a_reader_follows_objects_into_a_merged_pack(store):
 
 def test_pack_clears_only_the_drafts_of_the_dead(cas, child, store, folder):
     assert child("put", folder, "--store", store.root, step=5) < 0
-    write(store.root, {"tmp/elsewhere.1.old": b"", "tmp/elsewhere.1.new": b""})
-    os.utime(store.root / "tmp/elsewhere.1.old", (0, 0))
+    old, new = (f"{'0' * 12}.1.{digit * 16}" for digit in "ab")
+    write(store.root / "tmp", {old: b"", new: b""})
+    os.utime(store.root / "tmp" / old, (0, 0))
     dead = len(store.verify().stray)
     assert dead > 1
     with store.batch() as batch:
         batch.put_folder(folder)
         assert cas("pack", "--json").json["drafts_cleared"] == dead
-    assert os.listdir(store.root / "tmp") == ["elsewhere.1.new"]
+    assert os.listdir(store.root / "tmp") == [new]
     assert store.read(digest(BIG)) == BIG
+
+
+def test_a_users_own_tmp_folder_is_never_cleared(cas, tree, tmp_path):
+    thesis = write(tmp_path / "scratch/tmp", {"thesis.tex": b"mine"}) / "thesis.tex"
+    os.utime(thesis, (0, 0))
+    assert cas("mirror", "scratch").code == cas("pack", "--store", "scratch").code == 0
+    assert thesis.read_bytes() == b"mine"
+    assert items(Store.open("scratch").verify().stray) == ["tmp/thesis.tex"]
+    assert list(standalone.verify(tmp_path / "scratch")) == [("stray", "'tmp/thesis.tex'")]
 
 
 def test_what_is_never_evicted(cas, store, tree, tmp_path):

@@ -1,6 +1,8 @@
 import os
+import resource
 import subprocess
 import sys
+from subprocess import PIPE
 
 import bagit
 import pytest
@@ -263,6 +265,8 @@ def test_a_bag_passes_both_checkers(cas, store, folder):
     assert store.put("whole/data") == tree
     result = cas("export", store.put(write(folder, {"line\nbreak": b""})), "refused")
     assert result.code == 3
+    below = store.put(write(folder, {"a\nfolder/file": b""})) + "/a\nfolder"
+    assert cas("export", below, "refused").code == 3
     assert not os.path.exists("refused")
 
 
@@ -272,6 +276,26 @@ def test_a_closed_pipe_is_no_traceback(store, tree):
         process.stdout.close()
         assert process.stderr.read() == b""
     assert process.returncode == 1
+
+
+def test_output_cut_short_is_an_error_even_unbuffered(store):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    argv = [PROGRAM, "cat", store.put_bytes(BIG[:5000])]
+    unbuffered = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+    with open("out", "wb") as out:
+        done = subprocess.run(argv, stdout=out, stderr=PIPE, env=unbuffered, preexec_fn=limit)
+    assert (done.returncode, done.stderr) == (1, b"error: File too large\n")
+
+
+def test_closed_output_is_no_fault(store, folder):
+    assert subprocess.run(["sh", "-c", '"$0" put data >&- 2>&-', PROGRAM]).returncode == 0
+
+
+def test_arguments_that_name_nothing(cas, store, folder):
+    assert cas("init", "g", "--group", "9" * 20).code == 2
+    assert "path is empty" in cas("put", "").err
 
 
 def test_help_loads_no_store():
