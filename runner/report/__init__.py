@@ -11,7 +11,7 @@ from runner.runs import Run
 from schemas.exhibits import Bars, Exhibit, Table
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
-_MOST_SHARDS = 4  # of one stage, whose exhibits are drawn
+_MOST_OF_SHARDS = 24  # exhibits of one sharded stage, so that it crowds out no other
 _MOST_EXHIBITS = 60
 _TONES = {"PASS": "good", "FAIL": "bad", "NO VERDICT": "warn"}
 
@@ -104,8 +104,9 @@ def _meaning(now: history.Summary, checks: Sequence[Check]) -> str:
 def _exhibits(run: Run, receipts: work.Receipts) -> Iterator[tuple[Exhibit, str]]:
     for stage in run.plan.stages:
         offering = [r for r in receipts[stage.name] if r.status == "done" and r.findings.exhibits]
-        some = f", one of {len(offering):,}" if len(offering) > _MOST_SHARDS else ""
-        for receipt in offering[:_MOST_SHARDS]:
+        most = max(1, _MOST_OF_SHARDS // len(offering[0].findings.exhibits)) if offering else 0
+        some = f", one of {len(offering):,}" if len(offering) > most else ""
+        for receipt in offering[:most]:
             source = stage.job_name(receipt.claim.shard) + some
             yield from ((exhibit, source) for exhibit in receipt.findings.exhibits)
 

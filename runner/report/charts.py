@@ -1,7 +1,7 @@
 """Draws the tables and charts that stages offer, the charts as SVG."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby
 
@@ -15,6 +15,9 @@ _COLOURS = 8  # as many as style.css has, and so the most series
 _BUCKETS = 300  # a longer curve keeps the lowest and highest value of each
 _HEIGHT, _TOP, _BOTTOM, _LEFT = 290, 36, 250, 56
 _LETTER = 7  # pixels, on average
+_SLANTED_LETTER = 4.6  # across and down
+_LONGEST_LABEL = 28
+_NARROW, _WIDE = 480, 1000
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ def figures(offered: Sequence[tuple[Exhibit, str]]) -> Iterator[Html]:
 
 
 def figure(exhibit: Exhibit, source: str, *, wide: bool = False) -> Html:
-    width = 1000 if wide else 480
+    width = _WIDE if wide else _NARROW
     if isinstance(exhibit, Table):
         body = _table(exhibit)
     else:
@@ -63,7 +66,14 @@ def _is_small(exhibit: Exhibit) -> bool:
     if isinstance(exhibit, Table):
         lines = (" ".join(map(str, row)) for row in (exhibit.columns, *exhibit.rows))
         return len(exhibit.rows) <= 12 and len(exhibit.columns) <= 6 and max(map(len, lines)) < 100
-    return isinstance(exhibit, Curve) or len(exhibit.bars) <= 12
+    if isinstance(exhibit, Curve):
+        return True
+    return len(exhibit.bars) <= 12 and _fit({bar.group for bar in exhibit.bars}, _NARROW)
+
+
+def _fit(labels: Collection[str], width: int) -> bool:
+    """Whether they can stand side by side below their bars."""
+    return max(map(len, labels), default=0) * _LETTER * len(labels) <= width - _LEFT - 8
 
 
 def _table(exhibit: Table) -> Content:
@@ -108,10 +118,10 @@ def _bars(chart: Bars, width: int) -> Content:
     band = (width - _LEFT - 8) / len(groups)
     step = min(band * 0.8 / len(series), 56.0)
     marks: list[Content] = []
+    slanted = not _fit(groups, width)
     for index, group in enumerate(groups):
         middle = _LEFT + band * (index + 0.5)
-        label = shortened(group, int(band / _LETTER)), tag("title", group)
-        marks.append(tag("text.middle.strong", label, x=middle, y=_BOTTOM + 26))
+        marks.append(_label(group, middle, slanted=slanted))
         for bar in (bar for bar in bars if bar.group == group):
             place = series.index(bar.series)
             x = middle + step * (place - (len(series) - 1) / 2)
@@ -119,7 +129,16 @@ def _bars(chart: Bars, width: int) -> Content:
     marks.append(tag("line.zero", x1=_LEFT, x2=width - 8, y1=y(0), y2=y(0)))
     keys = (tag("span", tag(f"i.series{i}"), name) for i, name in enumerate(series) if name)
     note = tag("p.note", chart.note) if chart.note else None
-    return tag("div.legend", keys), _plot(chart, y, width, marks), note, more_groups, more_series
+    depth = _SLANTED_LETTER * min(max(map(len, groups)), _LONGEST_LABEL) * slanted
+    plot = _plot(chart, y, width, marks, max(_HEIGHT, _BOTTOM + 24 + round(depth)))
+    return tag("div.legend", keys), plot, note, more_groups, more_series
+
+
+def _label(group: str, x: float, *, slanted: bool) -> Html:
+    if not slanted:
+        return tag("text.middle.strong", group, x=x, y=_BOTTOM + 26)
+    text = shortened(group, min(_LONGEST_LABEL, int(x / _SLANTED_LETTER))), tag("title", group)
+    return tag("text.end", text, transform=f"translate({x + 4:.1f} {_BOTTOM + 16})rotate(-45)")
 
 
 def _bar(bar: Bar, x: float, step: float, y: _Axis) -> Iterator[Html]:
@@ -137,7 +156,7 @@ def _bar(bar: Bar, x: float, step: float, y: _Axis) -> Iterator[Html]:
         yield tag("text.middle.value", label, x=x, y=top - 5 if bar.value >= 0 else bottom + 12)
 
 
-def _plot(chart: Curve | Bars, y: _Axis, width: int, marks: Content) -> Html:
+def _plot(chart: Curve | Bars, y: _Axis, width: int, marks: Content, height: int = _HEIGHT) -> Html:
     grid = (
         (
             tag("line.grid", x1=_LEFT, x2=width - 8, y1=y(tick), y2=y(tick)),
@@ -146,7 +165,7 @@ def _plot(chart: Curve | Bars, y: _Axis, width: int, marks: Content) -> Html:
         for tick in y.ticks
     )
     unit = tag("text", shortened(chart.y, width // _LETTER), x=0, y=11)
-    box = f"0 0 {width} {_HEIGHT}"
+    box = f"0 0 {width} {height}"
     drawing = tag("svg.plot", grid, unit, marks, viewBox=box, role="img", aria_label=chart.title)
     return tag("div.scroll", drawing)
 

@@ -86,10 +86,13 @@ def _failure(run: Run, receipt: Receipt) -> Html:
     stage = run.stages[claim.stage]
     heading = tag("h3", stage.job_name(claim.shard), " ", tag("span.pill.bad", receipt.status))
     caption = tag("figcaption", heading, tag("span.source", f"attempt {claim.attempt}"))
-    # Only a frozen run seals these, but a rehearsal's may quote sealed data just as well.
-    reason = None if stage.opens and receipt.status == "failed" else tag("p", receipt.reason)
-    if stage.opens:
-        log = tag("p.note", "This job read sealed data, so its log is not shown.")
+    # Log and error may quote the data, whether or not they are sealed themselves.
+    secret = stage.opens or stage.seal
+    safe = not secret or (run.frozen and receipt.status == "lost")
+    reason = tag("p", receipt.reason) if safe else None
+    if secret:
+        did = "read sealed data" if stage.opens else "was to write sealed data"
+        log = tag("p.note", f"This job {did}, so its log is not shown.")
     else:
         log = _log(run, receipt.log) if receipt.log else tag("p.note", "It left no log.")
     return tag("figure.card", caption, reason, log)

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from fractions import Fraction
 
 import pytest
 from hypothesis import given
@@ -113,14 +114,22 @@ def test_no_verdict_leads_with_the_failure(finished):
     assert "Checks" not in text
 
 
-def test_a_failed_rehearsal_shows_neither_its_log_nor_its_error(project):
-    steps = "@stage\ndef peek(job, data):\n    raise ValueError(data.read_text())"
-    pinned = project.store.put_bytes(SECRET.encode())
-    project.define(steps, f'x.gate("peek", peek(x.open(x.seal(pin("{pinned}")))))')
+@pytest.mark.parametrize(
+    ("graph", "error", "state"),
+    [
+        ('x.gate("peek", peek(x.open(x.seal(data))))', "ValueError", "failed"),
+        ('x.gate("peek", peek(x.open(x.seal(data))))', "Refused", "lost"),
+        ('x.add("peek", peek(data), seal=["key"])', "ValueError", "failed"),
+    ],
+)
+def test_a_job_with_sealed_data_shows_neither_its_log_nor_its_error(project, graph, error, state):
+    steps = "from schemas.errors import Refused\n"
+    steps += f"@stage\ndef peek(job, data):\n    raise {error}(data.read_text())"
+    project.define(steps, f'data = pin("{project.store.put_bytes(SECRET.encode())}")\n{graph}')
     project.run("run", "--rehearse", code=1)
     text = text_of(page_of(project.store.root, "trial"))
-    assert "OPEN rehearsal" in text
-    assert "peek failed" in text
+    assert ("OPEN rehearsal" if "open" in graph else "OPEN working") in text
+    assert f"peek {state}" in text
     assert SECRET not in text
 
 
@@ -166,3 +175,28 @@ def test_large_exhibits_stay_small_and_keep_what_matters():
     assert "The first 200 of 10,000 rows" in table
     checks = [Check(f"c{n}", n, "<", 9_999) for n in range(10_000)]
     assert "Margin c9999 9,999 < 9,999 0 not met" in text_of(tag("div", gate.checks(checks)))
+
+
+def test_a_long_gate_has_headings_and_no_long_numbers():
+    near = Fraction(1, 2) - Fraction(1, 3**200)
+    checks = [Check(f"c{n}", near, ">" if n else "<", 0, group=f"g{n // 40}") for n in range(80)]
+    drawn = tag("div", gate.checks([*checks, Check("hash", 2**255, "==", 2**255)]))
+    assert "g0 39 of 40 met c0 0.500000 < 0 -0.500000 not met" in text_of(drawn)
+    assert max(map(len, text_of(drawn).split())) < 16
+    assert f'title="{near}"' in drawn
+
+
+def test_crowded_bars_keep_labels_that_tell_them_apart():
+    groups = [f"equality_ablated seed {n}" for n in range(12)]
+    chart = Bars("t", "y", tuple(Bar(group, "", 1) for group in groups))
+    drawn = "".join(charts.figures([(chart, "gate")] * 2))
+    labels = re.findall(r'rotate\(-45\)"[^>]*>([^<]*)', drawn)
+    assert labels[1:12] == groups[1:]
+
+
+def test_a_dozen_shards_each_show_their_curve(project):
+    steps = '@stage\ndef fit(job):\n    job.show(Curve("Loss", "x", "y", [2, 1]))'
+    project.define(steps, 'x.add("fit", fit(), shards=12)\nx.add("many", fit(), shards=25)')
+    project.run("run")
+    text = text_of(page_of(project.store.root, "trial"))
+    assert (text.count("Loss fit["), text.count(", one of 25")) == (12, 24)
