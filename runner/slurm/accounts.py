@@ -10,10 +10,11 @@ from runner import outcomes, processes
 from runner.runs import Attempt, Run
 from runner.slurm import records, scheduler
 from runner.slurm.scheduler import Entry, SlurmError, Usage
+from schemas.errors import Refused
 from schemas.jobs import Account, Claim, SlurmJob
+from schemas.plan import Stage
 
 LAG = 60  # seconds for accounting to catch up with the controller
-_SKEW = 300  # seconds by which clocks may differ before Slurm's own authentication fails
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,20 @@ def settle(run: Run, patience: float = 0, *, last_chance: bool = False) -> None:
         _collect(run, attempts, patience, last_chance)
 
 
+def check_kept(stages: Iterable[Stage]) -> None:
+    """Refuse to start Slurm jobs whose accounts one of these stages would wait for in vain."""
+    for stage in (stage for stage in stages if any(edge.receipts for edge in stage.inputs)):
+        try:
+            lack = "" if scheduler.has_accounting() else "this cluster keeps none"
+        except SlurmError as error:
+            lack = f"that cannot be had here ({error})"
+        if lack:
+            raise Refused(
+                f"stage {stage.name} checks Slurm's accounting, and {lack}; run it where `sacct` "
+                "works or, inside an allocation, with `env -u SLURM_JOB_ID cas-run run`"
+            )
+
+
 def require(run: Run, attempts: list[Attempt]) -> dict[str, Account]:
     """By receipt, the account of each of these ended Slurm attempts. Raises SlurmError."""
     found = {each.name: account for each in attempts if (account := records.account(run, each))}
@@ -124,6 +139,6 @@ def run_at(job: SlurmJob, claimed: str, runs: list[Usage]) -> Usage | None:
         after = moment - usage.start - usage.elapsed if usage.ended else 0
         return max(usage.start - moment, after, 0)
 
-    near = sorted((each for each in runs if distance(each) < _SKEW), key=lambda each: each.start)
+    near = sorted((r for r in runs if distance(r) < records.SKEW), key=lambda each: each.start)
     # Slurm's times are whole seconds, too coarse to tell a first run from a quick second one.
     return min(reversed(near) if job.restarts else near[:1], key=distance, default=None)

@@ -2,11 +2,12 @@
 
 import os
 from contextlib import redirect_stderr, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from cas import Store
 from runner import closing, local
-from runner.runs import Run, frozen_run, read_plan
+from runner.runs import Run, frozen_run, plan_digests, read_plan
 from runner.slurm import accounts, queued, records
 from runner.slurm.scheduler import SlurmError
 from schemas.errors import Invalid, Refused
@@ -21,14 +22,22 @@ def submitted_run(store: Store, file: Path, ticket: str, again: str = "") -> Run
     if mode != "frozen":
         unfrozen: Mode = "rehearsal" if mode == "rehearsal" else "working"
         return Run(store, plan, (digest,), unfrozen, file, again, submitted=True)
-    if not (run := frozen_run(store, plan.name, file)):
+    plans = plan_digests(store, plan.name, frozen=True)
+    if digest not in plans:
         raise Invalid(f"experiment {plan.name} is not frozen in {store.root}; submit it again")
-    run.again, run.submitted = again, True
-    return run
+    return Run(store, plan, plans[: plans.index(digest) + 1], "frozen", file, again, submitted=True)
 
 
 def work(run: Run, stage: Stage, shard: int) -> bool:
     """Whether the job is done, after the attempts that it declares. A FAIL gate is done."""
+    if run.frozen and (latest := frozen_run(run.store, run.plan.name, run.file)):
+        run = replace(latest, again=run.again, submitted=True)
+        allocated, stage = stage.resources, run.stages[stage.name]
+        if stage.resources != allocated:  # too little time or memory would cost it the attempt
+            raise Refused(
+                f"{stage.job_name(shard)} was refused: it was submitted with other resources "
+                "than the amended plan gives it"
+            )
     try:
         with open(os.devnull, "w") as nowhere, redirect_stderr(nowhere):
             local.attempt(run, stage, shard, retry=True)

@@ -86,9 +86,17 @@ def call(*words: str, script: str = "") -> str:
     except subprocess.TimeoutExpired:
         raise SlurmError(f"{words[0]} got no answer in {_PATIENCE} s; try again later") from None
     if done.returncode:
-        said = done.stderr.decode(errors="replace").replace(f"{words[0]}: error: ", "")
-        raise SlurmError(f"{words[0]} failed: {'; '.join(said.splitlines())}")
+        said = re.sub(f"{words[0]}: (error|fatal): ", "", done.stderr.decode(errors="replace"))
+        raise SlurmError(f"{words[0]} failed: {'; '.join(said.splitlines()).rstrip('.')}")
     return done.stdout.decode(errors="replace")
+
+
+def submit(options: Iterable[str], script: str) -> str:
+    """Returns the new job's id. A site may print a banner around it."""
+    answer = call("sbatch", *options, script=script)
+    if not (found := re.findall(r"^(\d+)(?:;\S+)?$", answer, re.M)):
+        raise SlurmError(f"sbatch gave no job id, but {answer.strip()[:200]!r}")
+    return str(found[-1])
 
 
 @cache
@@ -123,10 +131,16 @@ def _is_stopping(job: str, _second: int) -> bool:
 def queue(*options: str) -> list[Entry]:
     """Every job that the controller shows, with those that ended in the last few minutes."""
     words = ("squeue", "--all", "--states=all", "--noheader", f"--Format={_QUEUE_FIELDS}")
-    rows = call(*words, *options)
+    answer = call(*words, *options)
+    rows = _QUEUE_ROW.findall(answer)
+    if not rows and re.search(r"^ *\d", answer, re.M):  # taken as empty, it would prove every death
+        raise SlurmError(
+            f"squeue lists jobs in a form that cannot be read ({answer.strip()[:80]!r}); "
+            "put Slurm's own squeue, of release 22.05 or later, first on PATH"
+        )
     return [
         Entry(id, array, tuple(indices(tasks)), state, int(restarts), batch != "0", why, comment)
-        for id, array, tasks, state, restarts, batch, why, comment in _QUEUE_ROW.findall(rows)
+        for id, array, tasks, state, restarts, batch, why, comment in rows
     ]
 
 

@@ -29,17 +29,18 @@ class Script:
 
 
 def for_stage(
-    run: Run, site: Site, stage: Stage, shards: Sequence[int], limit: int | None
+    run: Run, site: Site, stage: Stage, shards: Sequence[int], limit: int | None, most: int
 ) -> list[Script]:
-    """Arrays that each count from 0, since the site's limit is on the highest index."""
+    """Arrays of at `most` so many tasks. Each counts from 0, since the limit is on the index."""
     wanted = stage.resources
-    options = [*site.options_for(wanted.gpus), f"--cpus-per-task={wanted.cpus}"]
+    declared = [f"--cpus-per-task={wanted.cpus}"]
     if wanted.mem:
-        options.append(f"--mem={math.ceil(wanted.mem / 2**20)}M")
+        declared.append(f"--mem={math.ceil(wanted.mem / 2**20)}M")
     if wanted.seconds:
         seconds = (wanted.seconds + parse_time(site.margin, "margin")) * stage.attempts
-        options.append(f"--time={math.ceil(seconds / 60)}")
-    size = scheduler.array_limit() if stage.shards else 0
+        declared.append(f"--time={math.ceil(seconds / 60)}")
+    options = site.options_for(stage.name, wanted.gpus, declared)
+    size = most if stage.shards else 0
     parts: dict[int, list[int]] = {}
     for shard in shards:
         parts.setdefault(shard - shard % (size or 1), []).append(shard)
@@ -61,7 +62,7 @@ def for_stage(
 
 
 def for_closing(run: Run, site: Site) -> Script:
-    options = [*site.options_for(0), "--cpus-per-task=1", f"--time={_CLOSING_MINUTES}"]
+    options = site.options_for("", 0, ["--cpus-per-task=1", f"--time={_CLOSING_MINUTES}"])
     return Script("(closing)", [*options, *_fixed(run, "", 0)], _text(run, "", "close"))
 
 

@@ -3,6 +3,8 @@
 import os
 import re
 import tomllib
+from collections.abc import Collection, Iterable, Sequence
+from difflib import get_close_matches
 from pathlib import Path
 
 import msgspec
@@ -17,6 +19,11 @@ _OURS = (
     *("array", "chdir", "clusters", "comment", "dependency", "error", "job-name", "nodes"),
     *("kill-on-invalid-dep", "ntasks", "output", "quiet", "requeue", "test-only", "wait", "wrap"),
 )
+_SAME_THING = {
+    **dict.fromkeys(("--mem-per-cpu", "--mem-per-gpu"), "--mem"),
+    **dict.fromkeys(("--gpus", "--gpus-per-node", "--gpus-per-task"), "--gres=gpu"),
+    "--cpus-per-gpu": "--cpus-per-task",
+}
 
 
 class Place(Frozen):
@@ -24,28 +31,32 @@ class Place(Frozen):
     account: str = ""
     options: tuple[str, ...] = ()
 
+    @property
+    def words(self) -> list[str]:
+        named = {"partition": self.partition.strip(), "account": self.account.strip()}
+        return [*(f"--{name}={value}" for name, value in named.items() if value), *self.options]
+
 
 class GpuPlace(Place):
-    type: str = ""
+    type: str | None = None  # empty for any
 
 
 class Site(Place):
     margin: str = "10m"  # added to a time limit, for checking inputs and storing outputs
     gpu: GpuPlace = GpuPlace()
+    stage: dict[str, GpuPlace] = msgspec.field(default_factory=dict)
 
-    def options_for(self, gpus: int) -> list[str]:
-        """Later options override earlier ones, so the GPU table's come last."""
-        words: list[str] = []
-        for place in (self, self.gpu) if gpus else (self,):
-            named = {"partition": place.partition.strip(), "account": place.account.strip()}
-            words += [f"--{name}={value}" for name, value in named.items() if value]
-            words += place.options
+    def options_for(self, stage: str, gpus: int, declared: Sequence[str] = ()) -> list[str]:
+        """The top level, then [gpu], then the stage's table, then what the stage declares."""
+        places = [self.gpu if gpus else GpuPlace(), self.stage.get(stage, GpuPlace())]
+        words = [word for place in (self, *places) for word in place.words]
         if gpus:
-            words.append(":".join(filter(None, ("--gres=gpu", self.gpu.type.strip(), str(gpus)))))
-        return words
+            kind = next((p.type.strip() for p in reversed(places) if p.type is not None), "")
+            words.append(":".join(filter(None, ("--gres=gpu", kind, str(gpus)))))
+        return _overridden([*words, *declared])
 
 
-def load(named: Path | None, folder: Path) -> Site:
+def load(named: Path | None, folder: Path, stages: Collection[str]) -> Site:
     """The named file, else the experiment folder's, else the user's, else Slurm's defaults."""
     home = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
     path = named or next(filter(Path.exists, (folder / FILE, home / "cas-run" / FILE)), None)
@@ -58,12 +69,34 @@ def load(named: Path | None, folder: Path) -> Site:
     except (ValueError, msgspec.ValidationError, RecursionError) as error:
         raise Invalid(
             f"{path} cannot be read: {error}. It is TOML in UTF-8, with partition, account, "
-            "options and margin, and a [gpu] table with partition, account, options and type"
+            "options and margin, and [gpu] and [stage.NAME] tables with partition, account, "
+            "options and type"
         ) from None
     parse_time(site.margin, f"{path}: margin")
-    for option in site.options_for(1):
+    tables = (site.gpu, *site.stage.values())
+    types = [f"--gres={table.type}" for table in tables if table.type]
+    for option in (*(word for place in (site, *tables) for word in place.words), *types):
         _check(option, path)
+    if path.parent.samefile(folder):  # a file elsewhere may serve other experiments too
+        for name in (name for name in site.stage if name not in stages):
+            close = get_close_matches(name, list(stages), 1)
+            advice = f"did you mean {close[0]}?" if close else f"there are {', '.join(stages)}"
+            raise Invalid(f"{path}: [stage.{name}] names no stage of the plan; {advice}")
     return site
+
+
+def _overridden(options: Iterable[str]) -> list[str]:
+    """The last word on each thing. `sbatch` refuses two ways to say one, and keeps one --gres."""
+    last: dict[str, str] = {}
+    for option in options:
+        name, _, value = option.partition("=")
+        if name == "--gres":
+            last |= {f"--gres={e.partition(':')[0]}": f"--gres={e}" for e in value.split(",")}
+        else:
+            last[_SAME_THING.get(name, name)] = option
+    gres = [each for each in last.values() if each.startswith("--gres=")]
+    joined = ",".join(each.removeprefix("--gres=") for each in gres)
+    return [each for each in last.values() if each not in gres] + [f"--gres={joined}"] * bool(gres)
 
 
 def _check(option: str, path: Path) -> None:

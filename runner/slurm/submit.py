@@ -1,5 +1,6 @@
 """Submits whatever part of a run is neither done nor in the queue."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -8,12 +9,15 @@ from filelock import FileLock
 
 from runner import closing, lifecycle, live, preflight
 from runner.runs import Run
-from runner.slurm import queued, records, scheduler, scripts
+from runner.slurm import accounts, queued, records, scheduler, scripts
 from runner.slurm.queued import Queued
 from runner.slurm.scheduler import SlurmError
 from runner.slurm.scripts import Script
 from runner.slurm.site import Site
 from schemas.errors import Error, Refused
+from schemas.text import printable
+
+_USUAL_ARRAY = 1001  # Slurm's default MaxArraySize
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,15 @@ def preview(run: Run, site: Site, limit: int | None) -> list[Script]:
         found.append(script)
         return f"JOB{len(found)}"
 
-    _chain(_steps(run, site, limit, queued.of(run)), note, lambda *_: None)
+    try:
+        most, jobs = scheduler.array_limit(), queued.of(run)
+    except SlurmError as error:
+        most, jobs = _USUAL_ARRAY, []
+        assumed = f"these scripts assume an empty queue and arrays of up to {most:,} tasks"
+        print(printable(f"{assumed}, since {error}"), file=sys.stderr)
+    else:
+        accounts.check_kept(stage for stage, _ in run.to_do())
+    _chain(_steps(run, site, limit, most, jobs), note, lambda *_: None)
     return found
 
 
@@ -44,8 +56,14 @@ def submit(run: Run, site: Site, limit: int | None) -> dict[str, Script]:
     added: dict[str, Script] = {}
 
     def send(script: Script) -> str:
-        answer = scheduler.call("sbatch", *script.options, script=script.text)
-        number = answer.split()[-1].partition(";")[0]  # a site's banner may come first
+        try:
+            number = scheduler.submit(script.options, script.text)
+        except SlurmError as error:
+            so_far = f"{len(added)} submission(s) went" if added else "Nothing went"
+            raise (Error if added else Refused)(
+                f"{script.label} was not submitted: {error}. {so_far} through before it; put that "
+                "right and give the same command again, which adds only what is missing"
+            ) from None
         added[number] = script
         return number
 
@@ -53,37 +71,34 @@ def submit(run: Run, site: Site, limit: int | None) -> dict[str, Script]:
         with suppress(SlurmError):  # it has just started or ended, and checks its own inputs
             scheduler.call("scontrol", "update", f"JobId={number}", f"Dependency={dependency}")
 
-    scheduler.settings()  # without Slurm, leave nothing behind
+    most = scheduler.array_limit()  # first: without Slurm, leave nothing behind
+    accounts.check_kept(stage for stage, _ in run.to_do())
     with _alone(run):
         records.messages(run, "").touch()
         jobs = queued.of(run)
         closing.reap(run)
-        steps = _steps(run, site, limit, jobs)
+        steps = _steps(run, site, limit, most, jobs)
         lifecycle.begin(run)
         queued.withdraw([job for job in jobs if job.plan != run.digest])
         for step in steps:
             if step.name and not step.present:
                 records.messages(run, step.name).unlink(missing_ok=True)
-        try:
-            _chain(steps, send, redirect)
-        except SlurmError as error:
-            raise (Error if added else Refused)(
-                f"{error}. {len(added)} submission(s) went through before that; when it is put "
-                "right, give the same command again, which adds only what is missing"
-            ) from None
+        _chain(steps, send, redirect)
     return added
 
 
-def _steps(run: Run, site: Site, limit: int | None, jobs: list[Queued]) -> list[Step]:
+def _steps(run: Run, site: Site, limit: int | None, most: int, jobs: list[Queued]) -> list[Step]:
     """Read the queue before the ledger, so that a job which ends in between is seen in one."""
-    left = [job for job in run.jobs() if run.state(*job) != "done"]
-    if any(run.spent(*job) for job in left):
+    left = run.to_do()
+    if not left or any(run.spent(*job) for job in left):
         return []
     preflight.check_ahead(run, left, here=False)
     # A job of an earlier plan is withdrawn unless it has started; then only its claim counts.
     jobs = [job for job in jobs if job.plan == run.digest]
     covered = {(job.stage, shard) for job in jobs for shard in job.shards}
-    missing: dict[str, list[int]] = {stage.name: [] for stage, _ in left}
+    # A queued stage keeps its place in the chain, even if this submission stops short of it.
+    concerned = {stage.name for stage, _ in left} | {job.stage for job in jobs}
+    missing: dict[str, list[int]] = {name: [] for name in run.stages if name in concerned}
     outside: dict[str, list[str]] = {name: [] for name in missing}
     for stage, shard in left:
         if (stage.name, shard) in covered:
@@ -101,19 +116,14 @@ def _steps(run: Run, site: Site, limit: int | None, jobs: list[Queued]) -> list[
     steps = []
     for name, shards in missing.items():
         stage = run.stages[name]
-        if any(edge.receipts for edge in stage.inputs) and not scheduler.has_accounting():
-            raise Refused(
-                f"stage {name} checks Slurm's accounting, and this cluster keeps none; "
-                "use one on which `sacct` works"
-            )
         own = [job for job in jobs if job.stage == name]
         present = [*(job.entry.array for job in own), *outside[name]]
         pending = [job.entry.array for job in own if job.pending]
-        lacking = scripts.for_stage(run, site, stage, shards, limit)
+        lacking = scripts.for_stage(run, site, stage, shards, limit, most)
         steps.append(Step(name, stage.needs, lacking, present, pending))
     last = [job.entry.id for job in jobs if not job.stage and job.pending]
     lacking = [] if last else [scripts.for_closing(run, site)]
-    return [*steps, Step("", list(missing), lacking, last, last)] if steps else []
+    return [*steps, Step("", list(missing), lacking, last, last)]
 
 
 def _chain(
