@@ -1,7 +1,6 @@
 """Splits a board into files, so that each later job can be given only what it may see."""
 
 import random
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from runner import Job, Table, stage
+from schemas.canonical import encode
 from schemas.errors import Invalid
 from stages.banks.files import read_rows
 from stages.common.rows import write_rows
@@ -95,7 +95,10 @@ def read_board(path: Path, shape: Shape) -> list[Set]:
     for line, row in read_rows(path, "the board"):
         where = f"the board, line {line}"
         try:
-            one = msgspec.convert(row, Set)
+            one = msgspec.convert(row, Set, strict=False)
+            encode(one)
+        except UnicodeEncodeError:
+            raise Invalid(f"{where}: a text has half of a surrogate pair; remove it") from None
         except msgspec.ValidationError as error:
             raise Invalid(f"{where}: {error}; correct it") from None
         for fault in _faults(one, shape):
@@ -120,8 +123,6 @@ def _faults(one: Set, shape: Shape) -> Iterator[str]:
     for name, packets in {"initials": one.initials, "terminals": one.terminals}.items():
         for number, packet in enumerate(packets):
             yield from (f"{name}[{number}]: {fault}" for fault in violations(packet, shape))
-    if re.search("[\ud800-\udfff]", "".join([*one.worlds, *one.commands, one.family])):
-        yield "a text has half of a surrogate pair, which is no character"
     if one.query is None:
         return
     if not one.query.fits(shape):

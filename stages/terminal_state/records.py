@@ -86,7 +86,7 @@ class Fitted(Frozen, frozen=True):
 
 
 class Mark(Frozen, frozen=True):
-    """How one fit did on one held-out set. It holds no true answer."""
+    """How one fit did on one held-out set."""
 
     arm: str
     run: Run

@@ -18,6 +18,8 @@ from stages.terminal_state.records import Run
 
 PROTOCOL = Path(__file__).with_name("protocol.toml")
 
+MAX_PRESENTED = 20_000_000  # rows in one fit
+
 Batch = Annotated[int, Meta(ge=1, le=4096)]
 Seeds = Annotated[tuple[Seed, ...], Meta(min_length=1, max_length=8)]
 
@@ -36,7 +38,7 @@ class Geometry(Frozen, frozen=True):
 class Generated(Frozen, frozen=True):
     seed: Seed
     sets: Annotated[int, Meta(ge=2, le=30_000)]  # for training
-    edits: Annotated[int, Meta(ge=1, le=64)]  # the most in one COMMAND
+    edits: Annotated[int, Meta(ge=1, le=16)]  # the most in one COMMAND
 
 
 class Board(Frozen, frozen=True):
@@ -54,6 +56,10 @@ class Learner(Frozen, frozen=True):
     geometry: Geometry
     fit: Fit
 
+    def __post_init__(self) -> None:
+        if self.batch * self.fit.updates > MAX_PRESENTED:
+            raise ValueError(f"batch times fit.updates exceeds {MAX_PRESENTED:,}; lower one")
+
 
 class Reader(Learner, frozen=True):
     seed: Seed
@@ -65,6 +71,7 @@ class Compiler(Learner, frozen=True):
     stream_position: Annotated[int, Meta(ge=0, le=1_000_000)]  # training rows to skip
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if len(set(self.runs)) < len(self.runs):
             raise ValueError("a list of seeds has one twice; make its seeds distinct")
 
