@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from cas import Store
 from cas.batch import Batch
+from cas.errors import Evicted
 from runner import inputs
 from runner.refs import BY_MANIFEST, Ref
 from schemas.errors import Refused
@@ -43,6 +44,8 @@ def _resolve(ref: Ref, folder: Path, store: Store) -> str:
     if store.objects.has(digest):
         return digest
     if ref.source is None:
+        if isinstance(absence := store.objects.absences([digest])[digest], Evicted):
+            raise Refused(str(absence))
         raise Refused(f"{digest} is not in the store; add it with `cas put`, or give its source")
     remote = ref.source.startswith("hf://")
     path = _download(ref.source, ref.fetch) if remote else folder / Path(ref.source).expanduser()

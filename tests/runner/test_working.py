@@ -7,6 +7,7 @@ import re
 import pytest
 
 from cas import Store
+from cas.pack import LARGE
 
 COPY = """
 from helper import LABEL
@@ -211,3 +212,11 @@ def test_a_folder_is_pinned_by_its_manifest_and_a_job_takes_part_of_it(project):
     pinned = f'pin("{project.store.put(manifest)}", manifest=True).only("*.json", "model-*")'
     project.define(steps, f'x.add("see", see({pinned}))').run("run")
     assert project.output("see", "seen") == "['config.json', 'model-1.bin']"
+
+
+def test_an_evicted_pin_names_the_way_back(project, tmp_path):
+    large = project.store.put_bytes(bytes(LARGE))
+    project.cas("mirror", tmp_path / "mirror")
+    project.cas("evict", tmp_path / "mirror", large)
+    project.define("@stage\ndef use(job, data): pass", f'x.add("use", use(pin("{large}")))')
+    assert "cas restore" in project.run("run", code=3).stderr
