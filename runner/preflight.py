@@ -1,6 +1,6 @@
 """The checks that come before a claim. Each raises Refused, and none spends anything."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from cas import Store
@@ -87,18 +87,22 @@ def check_ahead(run: Run, jobs: Sequence[tuple[Stage, int]], *, here: bool = Tru
     for stage in {encode(stage.environment): stage for stage in stages}.values():
         environment.check(stage, run.file.parent)
     if here:
-        must_confine(run.plan)
-        for stage in stages:
-            machine.check(stage)
-        if records.current():
-            from runner.slurm import accounts
-
-            accounts.check_kept(stages)
+        check_machine(run, stages)
     with nothing_spent("the run"):
         entries = {entry for stage in stages for entry in inputs.known(run, stage)}
         run.store.objects.check(entries)
     for stage in stages:
         openings.check_pins(run, stage)
+
+
+def check_machine(run: Run, stages: Collection[Stage]) -> None:
+    must_confine(run.plan)
+    for stage in stages:
+        machine.check(stage)
+    if records.current():
+        from runner.slurm import accounts
+
+        accounts.check_kept(stages)
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from runner.cli.options import (
     viewed_run,
 )
 from schemas.errors import Invalid, Refused
+from schemas.text import printable
 
 if TYPE_CHECKING:
     from runner.runs import Run
@@ -80,9 +81,13 @@ def run(
         click.get_current_context().exit(_run_on_slurm(found, site, limit, dry_run, as_json))
     elif dry_run:
         jobs = found.to_do()
-        preflight.check_ahead(found, jobs)
+        preflight.check_ahead(found, jobs, here=False)
         names = [stage.job_name(shard) for stage, shard in jobs]
         show(as_json, names, names)
+        try:
+            preflight.check_machine(found, [stage for stage, _ in jobs])
+        except Refused as refusal:  # a plan is often made on one machine for another
+            click.echo(f"warning: not on this machine: {printable(str(refusal))}", err=True)
     else:
         click.get_current_context().exit(run_locally(found, limit, as_json))
 

@@ -220,3 +220,10 @@ def test_an_evicted_pin_names_the_way_back(project, tmp_path):
     project.cas("evict", tmp_path / "mirror", large)
     project.define("@stage\ndef use(job, data): pass", f'x.add("use", use(pin("{large}")))')
     assert "cas restore" in project.run("run", code=3).stderr
+
+
+def test_a_dry_run_lists_jobs_that_need_another_machine(project):
+    project.define("@stage(gpus=99)\ndef fit(job): pass", 'x.add("fit", fit())')
+    planned = project.run("run", "--dry-run")
+    assert (planned.stdout, "needs 99 GPU" in planned.stderr) == ("fit\n", True)
+    project.run("run", code=3)
