@@ -12,10 +12,13 @@ from stages.engine.executor import Executor, Launch
 from stages.engine.schedule import Request, Scheduler
 from stages.engine.support import obstacle
 
+# None is a hidden token: it keeps its position, and nothing attends to it.
+Tokens = Sequence[int | None]
+
 
 def generate(
     model: Any,
-    prompts: Sequence[Sequence[int]],
+    prompts: Sequence[Tokens],
     *,
     max_new_tokens: int | Sequence[int],
     stop: Collection[int],
@@ -33,9 +36,8 @@ def generate(
     limits = [max_new_tokens] * len(prompts) if isinstance(max_new_tokens, int) else max_new_tokens
     if len(limits) != len(prompts):
         raise Invalid(f"max_new_tokens has {len(limits)} entries for {len(prompts)} prompts")
-    requests = [Request(prompt, limit) for prompt, limit in zip(prompts, limits, strict=True)]
-    for number, request in enumerate(requests):
-        _check(request, f"prompt {number}", model.config.get_text_config())
+    check_prompts(model, prompts, limits)
+    requests = [request_for(prompt, limit) for prompt, limit in zip(prompts, limits, strict=True)]
     if requests:
         executor = executor_for(model)
         scheduler = Scheduler(requests, stop, executor.capacity, executor.free_pages())
@@ -44,6 +46,14 @@ def generate(
             if progress and (done := len(requests) - scheduler.unfinished) > reported:
                 progress(reported := done, len(requests))
     return [request.output for request in requests]
+
+
+def request_for(prompt: Tokens, limit: int) -> Request:
+    """A token that nothing attends to changes no other, so it is left out and costs nothing."""
+    seen = [token for token in prompt if token is not None]
+    if len(seen) == len(prompt):
+        return Request(seen, limit)
+    return Request(seen, limit, [at for at, token in enumerate(prompt) if token is not None])
 
 
 def executor_for(model: Any) -> Executor:
@@ -68,19 +78,25 @@ def steps(executor: Executor, scheduler: Scheduler) -> Iterator[Launch]:
             yield oldest
 
 
-def _check(request: Request, name: str, config: Any) -> None:
-    length = len(request.prompt)
-    if not length:
-        raise Invalid(f"{name} is empty; give it at least one token")
-    if request.limit < 1:
-        raise Invalid(f"max_new_tokens is {request.limit} for {name}; it must be at least 1")
-    if length + request.limit > config.max_position_embeddings:
-        raise Invalid(
-            f"{name} has {length:,} tokens and may get {request.limit:,} more, but the model's "
-            f"context is {config.max_position_embeddings:,}; shorten it or lower max_new_tokens"
-        )
-    if min(request.prompt) < 0 or max(request.prompt) >= config.vocab_size:
-        raise Invalid(
-            f"{name} has a token outside the model's vocabulary of {config.vocab_size:,}; "
-            "encode it with the model's own tokenizer"
-        )
+def check_prompts(model: Any, prompts: Sequence[Tokens], limits: Sequence[int]) -> None:
+    """Raises Invalid unless every prompt can get its limit of new tokens, on any engine."""
+    config = model.config.get_text_config()
+    for number, (prompt, limit) in enumerate(zip(prompts, limits, strict=True)):
+        name, length = f"prompt {number}", len(prompt)
+        if not length:
+            raise Invalid(f"{name} is empty; give it at least one token")
+        if prompt[-1] is None:
+            raise Invalid(f"{name} ends in a hidden token; let a visible one follow it")
+        if limit < 1:
+            raise Invalid(f"max_new_tokens is {limit} for {name}; it must be at least 1")
+        if length + limit > config.max_position_embeddings:
+            raise Invalid(
+                f"{name} has {length:,} tokens and may get {limit:,} more, but the model's context "
+                f"is {config.max_position_embeddings:,}; shorten it or lower max_new_tokens"
+            )
+        seen = [token for token in prompt if token is not None]
+        if min(seen) < 0 or max(seen) >= config.vocab_size:
+            raise Invalid(
+                f"{name} has a token outside the model's vocabulary of {config.vocab_size:,}; "
+                "encode it with the model's own tokenizer"
+            )

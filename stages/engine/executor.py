@@ -24,6 +24,7 @@ class Batch(NamedTuple):
 
     tokens: Tensor
     positions: Tensor
+    places: Tensor
     slots: Tensor
     pages: Tensor
     starts: Tensor
@@ -113,7 +114,7 @@ class Executor(ABC):
         tokens = batch.tokens.where(batch.tokens >= 0, self.picked[(~batch.tokens).clamp(min=0)])
         hidden: Tensor = self.decoder(
             input_ids=tokens[None],
-            position_ids=batch.positions[None],
+            position_ids=batch.places[None],
             use_cache=False,
             paged=(self.cache, self.attention(batch)),
         ).last_hidden_state

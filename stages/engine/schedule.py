@@ -34,6 +34,7 @@ class Request:
 
     prompt: Sequence[int]
     limit: int
+    places: Sequence[int] = ()  # each prompt token's position id, if hidden ones were left out
     output: list[int] = field(default_factory=list)
     cached: int = 0
     slot: int = -1
@@ -44,13 +45,21 @@ class Request:
         """The most tokens it can have in the cache: its last one is never fed back."""
         return len(self.prompt) + self.limit - 1
 
+    def place(self, position: int) -> int:
+        """The position id of the token at this position of its cache."""
+        if not self.places:
+            return position
+        known = min(position, len(self.places) - 1)
+        return self.places[known] + position - known
+
 
 @dataclass(slots=True)
 class Step:
     """One pass of the model. A row is one token; a span is consecutive rows of one request."""
 
     tokens: list[int] = field(default_factory=list)  # by row; ~n is the last step's pick n
-    positions: list[int] = field(default_factory=list)  # by row
+    positions: list[int] = field(default_factory=list)  # by row: in its request's cache
+    places: list[int] = field(default_factory=list)  # by row: the position id that the model gets
     slots: list[int] = field(default_factory=list)  # by row
     pages: list[int] = field(default_factory=list)  # by row: the page that holds its position
     starts: list[int] = field(default_factory=list)  # by span: its first row
@@ -135,6 +144,7 @@ class Scheduler:
                 request.pages.append(self.free_pages.pop())
             step.tokens.append(token)
             step.positions.append(position)
+            step.places.append(request.place(position))
             step.slots.append(request.slot)
             step.pages.append(request.pages[-1])
         request.cached += len(tokens)

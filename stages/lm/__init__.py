@@ -7,3 +7,5 @@ from collections.abc import Callable
 
 # Called with the units done and the units in all.
 Progress = Callable[[int, int], None]
+# Where some characters of a text start and stop.
+Span = tuple[int, int]

@@ -8,6 +8,7 @@ from typing import Any
 from jinja2 import TemplateError
 
 from schemas.errors import Invalid
+from stages.lm import Span
 from stages.lm.settings import Host
 
 _SLOT = "\ue000slot\ue000"
@@ -37,11 +38,19 @@ class Chat:
 
     def prompt(self, text: str) -> list[int]:
         """The template's opening, `text` exactly as given, and the cue for the answer."""
-        return self._encode(self._before, text, self._after)
+        return [token for token, _ in self._encode(self._before, text, self._after)]
+
+    def hiding(self, text: str, hidden: Span | None) -> list[int | None]:
+        """The same prompt, with None for every token that spells any of `text`'s `hidden` part."""
+        if hidden is None:
+            return list(self.prompt(text))
+        first, last = (len(self._before) + edge for edge in hidden)
+        encoded = self._encode(self._before, text, self._after)
+        return [None if start < last and first < end else token for token, (start, end) in encoded]
 
     def answer(self, text: str) -> list[int]:
         """What the model should generate to give `text`: its tokens and the end of the turn."""
-        return [*self._encode("", text, ""), self.end_of_turn]
+        return [*(token for token, _ in self._encode("", text, "")), self.end_of_turn]
 
     def text(self, tokens: Sequence[int]) -> str:
         """Exactly what `tokens` spell, special ones included."""
@@ -68,18 +77,19 @@ class Chat:
             raise Invalid("the model's chat template does not write each message once; replace it")
         return parts
 
-    def _encode(self, before: str, text: str, after: str) -> list[int]:
+    def _encode(self, before: str, text: str, after: str) -> list[tuple[int, Span]]:
         whole = before + text + after
         # The template writes BOS if the model wants one, so the tokenizer must not add another.
         encoded = self._tokenizer(
             whole, add_special_tokens=False, return_offsets_mapping=True, verbose=False
         )
-        tokens: list[int] = []
+        tokens: list[tuple[int, Span]] = []
         for token, (start, end) in zip(encoded.input_ids, encoded.offset_mapping, strict=True):
             if token in self._special and len(before) <= start and end <= len(before) + len(text):
-                tokens += self._tokenizer.encode(
+                pieces = self._tokenizer.encode(
                     whole[start:end], add_special_tokens=False, split_special_tokens=True
                 )
+                tokens += [(piece, (start, end)) for piece in pieces]
             else:
-                tokens.append(token)
+                tokens.append((token, (start, end)))
         return tokens

@@ -15,10 +15,10 @@ from stages.engine.cuda import fused, rebound
 from stages.engine.kernels import rotate
 
 
-def replacement(module: Any) -> Callable[..., Any] | None:
+def replacement(module: Any, longest: int) -> Callable[..., Any] | None:
     if hasattr(module, "q_proj"):
         own = type(module).forward
-        scale = partial(_query_scale, inspect.unwrap(own).__globals__)
+        scale = partial(_query_scale, inspect.unwrap(own).__globals__, longest)
         forward = rebound(own, apply_rotary_pos_emb=_rotary, get_llama_4_attn_scale=scale)
         return partial(forward, module)
     return fused(module)
@@ -34,9 +34,11 @@ class _One:
         return x
 
 
-def _query_scale(names: dict[str, Any], positions: Tensor, beta: float, start: int) -> Any:
-    """Ministral scales queries from position `start` on, which a shorter pass does not have."""
-    if positions.shape[-1] <= start:
+def _query_scale(
+    names: dict[str, Any], longest: int, positions: Tensor, beta: float, start: int
+) -> Any:
+    """Ministral scales queries from position `start` on, which shorter sequences do not have."""
+    if longest <= start:
         return _One()
     return names["get_llama_4_attn_scale"](positions, beta, start)
 

@@ -6,11 +6,11 @@ import torch
 from torch.nn.attention import sdpa_kernel
 
 from schemas.canonical import Frozen
-from schemas.errors import Invalid
 from stages import engine
-from stages.lm import Progress
+from stages.engine import Tokens
+from stages.lm import Progress, Span
 from stages.lm.model import Model
-from stages.lm.packing import KERNELS
+from stages.lm.packing import KERNELS, masked
 from stages.lm.settings import Decoding
 
 
@@ -21,24 +21,33 @@ class Completion(Frozen, frozen=True):
     prompt_tokens: int
     generated_tokens: int
     cut_off: bool
+    hidden_tokens: int = 0  # among the prompt's
 
 
 def decode(
-    model: Model, texts: Sequence[str], decoding: Decoding, progress: Progress | None = None
+    model: Model,
+    texts: Sequence[str],
+    decoding: Decoding,
+    progress: Progress | None = None,
+    hidden: Sequence[Span] = (),
 ) -> list[Completion]:
-    """Answer each text as one user turn, in order. `progress` counts finished answers."""
-    prompts = [model.chat.prompt(text) for text in texts]
+    """Answer each text as one user turn, in order. `progress` counts finished answers.
+
+    `hidden` has, for each text, a part that nothing may attend to.
+    """
+    spans: Sequence[Span | None] = hidden or [None] * len(texts)
+    prompts = [model.chat.hiding(text, span) for text, span in zip(texts, spans, strict=True)]
     completions = []
     for prompt, tokens in zip(prompts, generate(model, prompts, decoding, progress), strict=True):
         cut_off = tokens[-1] not in model.stop
         text = model.chat.text(tokens if cut_off else tokens[:-1])
-        completions.append(Completion(text, len(prompt), len(tokens), cut_off))
+        completions.append(Completion(text, len(prompt), len(tokens), cut_off, prompt.count(None)))
     return completions
 
 
 def generate(
     model: Model,
-    prompts: Sequence[Sequence[int]],
+    prompts: Sequence[Tokens],
     decoding: Decoding,
     progress: Progress | None = None,
 ) -> list[list[int]]:
@@ -46,12 +55,6 @@ def generate(
 
     Raises Invalid, before any work, if a prompt cannot fit or the engine lacks this architecture.
     """
-    for index, prompt in enumerate(prompts):
-        if len(prompt) + decoding.max_new_tokens > model.context:
-            raise Invalid(
-                f"prompt {index} has {len(prompt)} tokens, which with {decoding.max_new_tokens} "
-                f"new ones exceed the model's {model.context}; shorten it or lower `max_new_tokens`"
-            )
     torch.manual_seed(decoding.seed)
     if decoding.engine == "fast":
         return engine.generate(
@@ -61,6 +64,7 @@ def generate(
             stop=model.stop,
             progress=progress,
         )
+    engine.check_prompts(model.network, prompts, [decoding.max_new_tokens] * len(prompts))
     answers: list[list[int]] = []
     for start in range(0, len(prompts), decoding.batch):
         batch = prompts[start : start + decoding.batch]
@@ -70,18 +74,13 @@ def generate(
     return answers
 
 
-def _reference(
-    model: Model, prompts: Sequence[Sequence[int]], max_new_tokens: int
-) -> list[list[int]]:
+def _reference(model: Model, prompts: Sequence[Tokens], max_new_tokens: int) -> list[list[int]]:
     width = max(map(len, prompts))
     # A stop token as padding also marks where each finished answer ends.
     pad = model.chat.end_of_turn
-    ids = [[pad] * (width - len(prompt)) + list(prompt) for prompt in prompts]
-    mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
     with torch.inference_mode(), sdpa_kernel(KERNELS):
         output = model.network.generate(
-            input_ids=torch.tensor(ids, device=model.network.device),
-            attention_mask=torch.tensor(mask, device=model.network.device),
+            **masked(model.network, prompts, pad),
             do_sample=False,
             use_cache=True,
             max_new_tokens=max_new_tokens,

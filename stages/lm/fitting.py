@@ -4,28 +4,32 @@ import random
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch.nn.functional import cross_entropy
 
 from schemas.canonical import Frozen
 from schemas.errors import Invalid
-from stages.lm import Progress, adapters, packing
+from stages.engine import Tokens
+from stages.lm import Progress, Span, adapters, packing
 from stages.lm.model import Model
 from stages.lm.settings import Lora, Recipe
 from stages.lm.training import Curve, deal, shuffled, train
+
+T = TypeVar("T")
 
 
 class Presentation(NamedTuple):
     prompt: str
     target: str
+    hidden: Span | None = None  # a part of the prompt that nothing may attend to
 
 
 class Row(NamedTuple):
     """A presentation as tokens."""
 
-    prompt: list[int]
+    prompt: Tokens
     target: list[int]
     truncated: bool = False
 
@@ -40,6 +44,7 @@ class Fit(Frozen, frozen=True):
     truncated: int
     tokens: int
     target_tokens: int
+    hidden_tokens: int  # among `tokens`
 
 
 def fit_lora(
@@ -58,8 +63,8 @@ def fit_lora(
         raise Invalid("the fit has no presentations; check its corpus and the training split")
     context = min(recipe.context, model.context)
     rows = (
-        shorten(model.chat.prompt(prompt), model.chat.answer(target), context)
-        for prompt, target in shuffled(presentations, random.Random(recipe.data_seed))
+        shorten(model.chat.hiding(prompt, hidden), model.chat.answer(target), context)
+        for prompt, target, hidden in shuffled(presentations, random.Random(recipe.data_seed))
     )
     updates = deal(rows, recipe.updates, recipe.accumulation)
 
@@ -79,10 +84,11 @@ def fit_lora(
         truncated=sum(row.truncated for row in seen),
         tokens=sum(len(row.prompt) + len(row.target) for row in seen),
         target_tokens=sum(len(row.target) for row in seen),
+        hidden_tokens=sum(row.prompt.count(None) for row in seen),
     )
 
 
-def shorten(prompt: list[int], target: list[int], context: int) -> Row:
+def shorten(prompt: Tokens, target: list[int], context: int) -> Row:
     """Make a presentation fit `context` tokens.
 
     The prompt loses its middle first, down to half of the context. Then the target loses its end,
@@ -92,17 +98,17 @@ def shorten(prompt: list[int], target: list[int], context: int) -> Row:
     return Row(kept, target[: context - len(kept)], len(prompt) + len(target) > context)
 
 
-def without_middle(tokens: list[int], most: int) -> list[int]:
+def without_middle(tokens: Sequence[T], most: int) -> list[T]:
     """At most `most` tokens: the first and the last, where the template and conclusions are."""
     if len(tokens) <= most:
-        return tokens
-    return tokens[: most // 2] + tokens[most // 2 - most :]
+        return list(tokens)
+    return [*tokens[: most // 2], *tokens[most // 2 - most :]]
 
 
 def target_losses(network: Any, rows: Sequence[Row]) -> Iterator[torch.Tensor]:
     """A term for each pass; they sum to the mean over rows of each row's mean target loss."""
     # The last token predicts nothing, so it is not fed.
-    fed = [row.prompt + row.target[:-1] for row in rows]
+    fed = [[*row.prompt, *row.target[:-1]] for row in rows]
     for part in packing.passes(network, [len(tokens) for tokens in fed]):
         targets = [row.target for row in rows[part]]
         labels = packing.send([token for target in targets for token in target], network)

@@ -16,9 +16,12 @@ Forward = Callable[..., Any]
 
 
 @contextmanager
-def fused(network: Any, keep: Tensor) -> Iterator[None]:
-    """Inside the block, only the positions `keep` get their true final states."""
-    forwards = dict(_forwards(network))
+def fused(network: Any, keep: Tensor, longest: int) -> Iterator[None]:
+    """Inside the block, only the positions `keep` get their true final states.
+
+    Every position id of the pass is below `longest`.
+    """
+    forwards = dict(_forwards(network, longest))
     # No attention follows the last layer's MLP, so nothing reads its other positions.
     last = network.get_decoder().layers[-1].mlp
     forwards[last] = partial(_only_at, keep, forwards.get(last, last.forward))
@@ -31,7 +34,7 @@ def fused(network: Any, keep: Tensor) -> Iterator[None]:
             del module.forward
 
 
-def _forwards(network: Any) -> Iterator[tuple[Any, Forward]]:
+def _forwards(network: Any, longest: int) -> Iterator[tuple[Any, Forward]]:
     """The engine's GPU kernels have no gradient, so they stop at the first layer that needs one."""
     kernels = network.device.type == "cuda" and engine.supports(network)
     if kernels:
@@ -41,7 +44,9 @@ def _forwards(network: Any) -> Iterator[tuple[Any, Forward]]:
         if torch.is_grad_enabled() and any(weight.requires_grad for weight in layer.parameters()):
             kernels = False
         for module in layer.modules():
-            if forward := (kernels and cuda.replacement(module)) or _differentiable(module):
+            if forward := (kernels and cuda.replacement(module, longest)) or _differentiable(
+                module
+            ):
                 yield module, forward
 
 

@@ -1,4 +1,7 @@
-"""Runs several sequences as one row without padding; none of them sees another."""
+"""Runs several sequences as one row without padding; none of them sees another.
+
+A hidden token (None) is left out of the row, and the tokens after it keep their positions.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,9 +14,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from stages.engine import Tokens
 from stages.lm.fusing import fused
-
-Tokens = Sequence[int]
 
 # The most tokens in one pass. It bounds memory, and on a CPU more would be no faster.
 PASS_TOKENS = {"cuda": 16_384, "cpu": 2_048}
@@ -41,7 +43,7 @@ def passes(network: Any, lengths: Sequence[int]) -> Iterator[slice]:
 
 def logits(network: Any, rows: Sequence[Tokens], last: Sequence[int]) -> Tensor:
     """Logits of each row's `last` positions only: [sum(last), vocabulary]. `rows` is one pass."""
-    ends = accumulate(map(len, rows))
+    ends = accumulate(_lengths(network, rows))
     spans = [range(end - count, end) for end, count in zip(ends, last, strict=True)]
     keep = send(list(chain(*spans)), network)
     with _packed(network, rows, keep) as inputs:
@@ -53,7 +55,7 @@ def final_states(network: Any, rows: Sequence[Tokens]) -> Tensor:
     """The final hidden state of each row's last token: [rows, hidden]."""
     states = []
     for part in passes(network, [len(row) for row in rows]):
-        keep = send([end - 1 for end in accumulate(map(len, rows[part]))], network)
+        keep = send([end - 1 for end in accumulate(_lengths(network, rows[part]))], network)
         with _packed(network, rows[part], keep) as inputs:
             states.append(network.get_decoder()(**inputs).last_hidden_state[0, keep])
     return torch.cat(states)
@@ -67,6 +69,24 @@ def send(values: Sequence[Any], network: Any) -> Tensor:
     return tensor.pin_memory().to(network.device, non_blocking=True)
 
 
+def masked(network: Any, rows: Sequence[Tokens], pad: int) -> dict[str, Tensor]:
+    """transformers' own arguments for these rows, padded on the left: each is [rows, longest]."""
+    width = max(map(len, rows))
+    padded = [[*[None] * (width - len(row)), *row] for row in rows]
+    inputs = {
+        "input_ids": [[pad if token is None else token for token in row] for row in padded],
+        "attention_mask": [[int(token is not None) for token in row] for row in padded],
+    }
+    if any(None in row for row in rows):  # or `generate` would number the visible tokens only
+        inputs["position_ids"] = [[*[0] * (width - len(row)), *range(len(row))] for row in rows]
+    return {name: send(values, network) for name, values in inputs.items()}
+
+
+def _lengths(network: Any, rows: Sequence[Tokens]) -> list[int]:
+    """How much of a pass each row takes."""
+    return [len(row) - (row.count(None) if _packable(network) else 0) for row in rows]
+
+
 def _packable(network: Any) -> bool:
     config = network.config.get_text_config()
     return config.model_type in _PACKABLE and getattr(config, "sliding_window", None) is None
@@ -75,19 +95,22 @@ def _packable(network: Any) -> bool:
 @contextmanager
 def _packed(network: Any, rows: Sequence[Tokens], keep: Tensor) -> Iterator[dict[str, Any]]:
     """The arguments of a forward pass over `rows` that is read at the positions `keep`."""
-    inputs = {"input_ids": send([list(chain(*rows))], network), "use_cache": False}
     if not _packable(network):
         with sdpa_kernel(KERNELS):
-            yield inputs
+            yield masked(network, rows, 0) | {"use_cache": False}
         return
-    lengths = [len(row) for row in rows]
+    lengths = _lengths(network, rows)
+    seen = [(token, at) for row in rows for at, token in enumerate(row) if token is not None]
+    tokens, positions = zip(*seen, strict=True)
     AttentionInterface.register("packed", _attention)
     config = network.config.get_text_config()
     own, config._attn_implementation = config._attn_implementation, "packed"
     try:
-        with sdpa_kernel(KERNELS), fused(network, keep):
-            yield inputs | {
-                "position_ids": send([list(chain(*map(range, lengths)))], network),
+        with sdpa_kernel(KERNELS), fused(network, keep, max(map(len, rows))):
+            yield {
+                "input_ids": send([tokens], network),
+                "position_ids": send([positions], network),
+                "use_cache": False,
                 "packed": (lengths, send([0, *accumulate(lengths)], network).int()),
             }
     finally:

@@ -1,18 +1,16 @@
 """The six conjuncts."""
 
 from collections.abc import Sequence
-from decimal import Decimal
-from fractions import Fraction
-from math import ceil
 from pathlib import Path
 
 from runner import Check, Job, stage
 from stages.banks import DOMAINS
 from stages.common.rows import load_record, load_rows
 from stages.pcf1.custody import AUTHORIZATION
-from stages.pcf1.records import ARMS, LINEAGES, Authorization, Result
-from stages.pcf1.score import RESULTS
+from stages.pcf1.records import ARMS, LINEAGES, Authorization
 from stages.pcf1.settings import Thresholds
+from stages.revision.records import RESULTS, Result
+from stages.revision.tally import Tally, least
 
 
 @stage
@@ -23,28 +21,11 @@ def gate(job: Job, custody: Path, score: Path, *, thresholds: Thresholds) -> lis
 
 
 def _capability(results: Sequence[Result], thresholds: Thresholds) -> list[Check]:
-    solved = {
-        arm: {row.identity for row in results if arm in row.grades and row.grades[arm].correct}
-        for arm in ARMS
-    }
-    rows = {domain: {row.identity for row in results if row.domain == domain} for domain in DOMAINS}
-    board = {row.identity for row in results}
-
-    def least(share: Decimal, among: set[str] = board) -> int:
-        return ceil(Fraction(share) * len(among))
-
-    def gain(arm: str, other: str, among: set[str] = board) -> int:
-        return len(solved[arm] & among) - len(solved[other] & among)
-
-    def margin(arm: str, other: str, share: Decimal) -> dict[str, tuple[int, int]]:
-        return {f"{arm} - {other}": (gain(arm, other), least(share))}
-
-    def no_loss(arm: str, other: str) -> dict[str, tuple[int, int]]:
-        return {f"{arm} - {other}, {name}": (gain(arm, other, rows[name]), 0) for name in DOMAINS}
-
+    tally = Tally(results, ARMS)
+    solved, rows, margin, no_loss = tally.solved, tally.rows, tally.margin, tally.no_loss
     conjuncts = {
         "capable_host": {
-            "unchanged": (len(solved["unchanged"]), least(thresholds.capable_host)),
+            "unchanged": (len(solved["unchanged"]), least(thresholds.capable_host, tally.board)),
             **{
                 f"unchanged, {name}": (len(solved["unchanged"] & rows[name]), 1) for name in DOMAINS
             },

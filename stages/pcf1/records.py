@@ -1,8 +1,6 @@
 """The row-level evidence of PCF1, from which its gate can be counted again."""
 
 from schemas.canonical import Digest, Frozen
-from stages.banks import Domain
-from stages.grading import Grade
 from stages.revision.records import Answer
 
 GENERATED = ("revision", "unchanged", "self_refine")
@@ -43,11 +41,3 @@ class Authorization(Frozen, frozen=True):
     probe: Digest | None
     faults: dict[str, int]  # by the name of the gate's check; each must be zero
     consistent: int
-
-
-class Result(Frozen, frozen=True):
-    """One identity's grades, by arm. An arm that missed it has none."""
-
-    identity: Digest
-    domain: Domain
-    grades: dict[str, Grade]

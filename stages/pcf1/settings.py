@@ -3,17 +3,14 @@
 import platform
 import subprocess
 from decimal import Decimal
-from importlib import metadata
 from pathlib import Path
-
-from msgspec.structs import asdict
 
 from sandbox import SandboxError, bwrap_path
 from schemas.canonical import Frozen, sha256
 from stages.common.departures import Departure, departures, departures_from
-from stages.common.inputs import Compute, PinnedModel, Shards, Shares
+from stages.common.inputs import PinnedModel, Shards, Shares
 from stages.lm.settings import CommitRecipe, Decoding, Host, Lora, Recipe, Seed
-from stages.revision.prompts import check_prompt
+from stages.revision.settings import Jobs, Wording, installed
 from stages.revision.source import Data
 
 PROTOCOL = Path(__file__).with_name("protocol.toml")
@@ -28,13 +25,9 @@ _VERSIONS = {
 }
 
 
-class Prompts(Frozen, frozen=True):
+class Prompts(Wording, frozen=True):
     revise: str  # read by the trained revision and by the unchanged continuation
     self_refine: str
-
-    def __post_init__(self) -> None:
-        for name, prompt in asdict(self).items():
-            check_prompt(name, prompt)
 
 
 class Role(Frozen, frozen=True):
@@ -54,12 +47,6 @@ class Thresholds(Shares, frozen=True):
     over_self_refine: Decimal
     commit_gain: Decimal
     retention: Decimal
-
-
-class Jobs(Frozen, frozen=True):
-    fit: Compute
-    shard: Compute
-    grading: Compute
 
 
 class Settings(Frozen, frozen=True):
@@ -84,14 +71,6 @@ class Settings(Frozen, frozen=True):
             "bubblewrap": _bubblewrap(),
         }
         return changed + departures(_VERSIONS, here)
-
-
-def installed(name: str) -> str | None:
-    """The version of a distribution."""
-    try:
-        return metadata.version(name)
-    except metadata.PackageNotFoundError:
-        return None
 
 
 def _bubblewrap() -> dict[str, str]:

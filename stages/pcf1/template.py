@@ -5,31 +5,17 @@ from pathlib import Path
 import click
 
 from cas import Store
-from schemas.canonical import sha256
 from schemas.text import printable
-from stages.banks import DOMAINS
 from stages.common.settings import read_settings
-from stages.common.template import SMOLLM2, template_files, write_files
+from stages.common.template import template_files, write_files
 from stages.pcf1.settings import PROTOCOL, Settings
-from stages.revision.easy import easy_banks
+from stages.revision.easy import small_inputs
 
 _FAST = {"draft.decoding.engine": "fast", "revision.decoding.engine": "fast"}
 
-# The protocol's private inputs, and the counts that belong to them.
-_OWN_DATA = dict.fromkeys(
-    [
-        *("data.pairs", "data.pairs.digest", "data.corpus", "data.corpus.digest", "data.expect"),
-        *(f"data.expect.{name}" for name in ("train", "development", "holdout", "presentations")),
-    ]
-)
-
 # Sized for minutes on two cores. The seeds, prompts and thresholds stay the protocol's.
 _SMALL = {
-    "model.manifest": None,
-    **SMOLLM2,
-    "host.loader": "LlamaForCausalLM",
-    "host.dtype": "float32",
-    "host.system": "",
+    **dict.fromkeys(["model.manifest", "data.corpus", "data.corpus.digest"]),
     "draft.fit.updates": 20,
     "draft.fit.accumulation": 4,
     "draft.fit.learning_rate": 5e-3,
@@ -40,8 +26,6 @@ _SMALL = {
     "revision.decoding.max_new_tokens": 24,
     "commit.fit.updates": 6,
     "commit.fit.accumulation": 4,
-    **{f"compute.{job}.gpus": 0 for job in ("fit", "shard")},
-    **{f"compute.{job}.mem": "2G" for job in ("fit", "shard", "grading")},
     "compute.fit.cpus": 2,
     "compute.shard.cpus": 1,
     "compute.grading.cpus": 2,
@@ -49,17 +33,12 @@ _SMALL = {
 
 
 def write(folder: Path, store: Store, *, small: bool, fast: bool) -> None:
-    files = {}
+    files: dict[str, str] = {}
     values: dict[str, object] = {**_FAST} if fast or small else {}
     if small:
-        values |= _SMALL | _OWN_DATA
         seed = read_settings(PROTOCOL, Settings).data.split_seed
-        banks = easy_banks(seed, {"train": 10, "development": 8, "holdout": 4})
-        for number, domain in enumerate(DOMAINS):
-            path = f"banks/{domain}.jsonl"
-            files[path] = banks[domain]
-            values[f"data.banks.{number}.digest"] = sha256(banks[domain].encode())
-            values[f"data.banks.{number}.source"] = path
+        files, pinned = small_inputs(seed, {"train": 10, "development": 8, "holdout": 4})
+        values |= pinned | _SMALL
     write_files(folder, files | template_files(PROTOCOL, values))
     if not small:
         click.echo(

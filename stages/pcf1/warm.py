@@ -8,3 +8,4 @@ import stages.lm.warm
 import stages.pcf1.commit
 import stages.pcf1.mechanics
 import stages.pcf1.trials
+import stages.revision.admission

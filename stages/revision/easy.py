@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import permutations, product
 
+from schemas.canonical import sha256
 from stages.banks import Domain, Split, identity_of, split_of
 from stages.banks.files import Row
+from stages.common.template import SMOLLM2
 
 _KINDS = {
     "an animal": ("dog", "horse", "rabbit", "tiger", "sheep", "mouse"),
@@ -16,6 +18,29 @@ _KINDS = {
     "a country": ("France", "Japan", "Brazil", "Canada", "Egypt", "India"),
 }
 _OPERATIONS = {"plus": "+", "minus": "-", "times": "*"}
+
+# SmolLM2 on a CPU, without a protocol's private pair bank and the counts of its banks.
+_SMALL = {
+    **SMOLLM2,
+    "host.loader": "LlamaForCausalLM",
+    "host.dtype": "float32",
+    "host.system": "",
+    **dict.fromkeys(["data.pairs", "data.pairs.digest", "data.expect"]),
+    **{f"data.expect.{n}": None for n in ("train", "development", "holdout", "presentations")},
+    **{f"compute.{job}.gpus": 0 for job in ("fit", "shard")},
+    **{f"compute.{job}.mem": "2G" for job in ("fit", "shard", "grading")},
+}
+
+
+def small_inputs(seed: int, rows: Mapping[Split, int]) -> tuple[dict[str, str], dict[str, object]]:
+    """For `init --small`: the banks as files, and the settings that pin them and the model."""
+    files = {}
+    values: dict[str, object] = {**_SMALL}
+    for number, (domain, bank) in enumerate(easy_banks(seed, rows).items()):
+        files[path := f"banks/{domain}.jsonl"] = bank
+        values[f"data.banks.{number}.digest"] = sha256(bank.encode())
+        values[f"data.banks.{number}.source"] = path
+    return files, values
 
 
 def easy_banks(seed: int, rows: Mapping[Split, int]) -> dict[Domain, str]:

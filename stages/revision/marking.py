@@ -1,13 +1,25 @@
 """Grades the answers of several arms to the same identities."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import sandbox
-from runner import Job, stage
+from runner import Job, Table, stage
+from stages.common.exhibits import scores_chart, scores_table
 from stages.common.rows import load_rows, write_record, write_rows
 from stages.grading import Grade, grade
-from stages.revision.records import ANSWERS, PROBE, Answer, Candidate, Key, Pair, Source
+from stages.revision.records import (
+    ANSWERS,
+    PROBE,
+    RESULTS,
+    Answer,
+    Candidate,
+    Key,
+    Pair,
+    Result,
+    Source,
+)
 from stages.revision.shards import merged
 
 
@@ -22,6 +34,22 @@ def mark(
     job.count("graded", len(found))
     job.count("timeouts", sum(each.reason == "timeout" for each in found))
     return [{arm: grades[key, text] for arm, text in arms.items()} for key, arms in rows]
+
+
+def publish(
+    job: Job, keys: Sequence[Key], grades: Sequence[dict[str, Grade]], arms: Sequence[str]
+) -> None:
+    """Write the board's row-level results, and show `arms` beside the one called unchanged."""
+    results = [Result(k.identity, k.domain, graded) for k, graded in zip(keys, grades, strict=True)]
+    write_rows(job.out / RESULTS, results)
+    marks = {arm: [arm in row and row[arm].correct for row in grades] for arm in arms}
+    domains = [key.domain for key in keys]
+    job.show(scores_table(marks, domains))
+    job.show(scores_chart(marks, domains, control="unchanged"))
+    reasons = Counter((arm, row[arm].reason) for row in grades for arm in arms if arm in row)
+    columns = sorted({reason for _, reason in reasons})
+    rows = tuple((arm, *(str(reasons[arm, reason]) for reason in columns)) for arm in arms)
+    job.show(Table("Grades, by reason", ("arm", *columns), rows))
 
 
 @stage(sandbox=True)

@@ -11,7 +11,7 @@ from runner import Curve, Job, stage
 from schemas.canonical import sha256
 from stages.common.rows import load_rows, write_record, write_rows
 from stages.lm.settings import Decoding, Host, Lora, Recipe
-from stages.revision.prompts import with_drafts
+from stages.revision.prompts import draft_span, with_drafts
 from stages.revision.records import ANSWERS, VERSIONS, Answer, Lesson, Source
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def fit(
     """Fit a new adapter, or go on from `adapter`. The output is an adapter's folder."""
     from stages.lm.fitting import Presentation, fit_lora
 
-    rows = [Presentation(row.prompt, row.target) for row in load_rows(lessons, Lesson)]
+    rows = [Presentation(row.prompt, row.target, row.hidden) for row in load_rows(lessons, Lesson)]
     with timed_model(job, model, host, adapter) as loaded:
         done = fit_lora(loaded, rows, lora, recipe, job.out, job.progress)
     write_record(job.out / "fit.json", done)
@@ -79,9 +79,11 @@ def collect(
     host: Host,
     decoding: Decoding,
     prompt: str = "",
+    hide_draft: bool = False,
 ) -> None:
     """Answer this shard's sources: each problem alone, or `prompt` around it and its draft.
 
+    With `hide_draft` the draft keeps its positions, and nothing attends to it.
     Shards start at whole batches, so the reference engine's batches do not depend on their number.
     """
     from stages.lm import adapters
@@ -95,8 +97,10 @@ def collect(
     texts = [source.problem for source in mine]
     if drafts:
         texts = with_drafts(prompt, mine, load_rows(drafts / ANSWERS, Answer))
+    shown = zip(mine, texts, strict=True)
+    hidden = [draft_span(prompt, s.problem, text) for s, text in shown] if hide_draft else []
     with timed_model(job, model, host, adapter) as loaded:
-        completions = decode(loaded, texts, decoding, job.progress)
+        completions = decode(loaded, texts, decoding, job.progress, hidden)
     answers = [
         Answer(
             identity=source.identity,
@@ -105,6 +109,7 @@ def collect(
             prompt_tokens=made.prompt_tokens,
             generated_tokens=made.generated_tokens,
             cut_off=made.cut_off,
+            hidden_tokens=made.hidden_tokens,
         )
         for source, text, made in zip(mine, texts, completions, strict=True)
     ]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from schemas.errors import Error
+from stages.lm import Span
 from stages.revision.records import Answer, Source
 
 _SLOTS = ("{problem}", "{draft}")
@@ -20,6 +21,17 @@ def fill(prompt: str, problem: str, draft: str) -> str:
     """One pass, so a slot's name inside a problem or a draft stays text."""
     values = dict(zip(_SLOTS, (problem, draft), strict=True))
     return _SLOT.sub(lambda slot: values[slot[0]], prompt)
+
+
+def draft_span(prompt: str, problem: str, text: str) -> Span:
+    """Where the draft lies in `text`, which is `prompt` filled with `problem` and that draft.
+
+    It takes in the prompt's white space on both sides: a tokenizer may join that to the draft's
+    first or last characters, and the tokens left in view would then tell of them.
+    """
+    before, _, after = prompt.partition("{draft}")
+    start, rest = (len(fill(part, problem, "")) for part in (before.rstrip(), after.lstrip()))
+    return start, len(text) - rest
 
 
 def with_drafts(prompt: str, sources: Sequence[Source], drafts: Sequence[Answer]) -> list[str]:

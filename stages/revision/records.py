@@ -2,8 +2,11 @@
 
 from schemas.canonical import Digest, Frozen
 from stages.banks import Assessor, Domain
+from stages.grading.grades import Grade
+from stages.lm import Span
 
 ANSWERS = "answers.jsonl"
+RESULTS = "results.jsonl"
 PROBE = "probe.json"  # the escape probe's digest, from each stage that runs the sandbox
 VERSIONS = "versions.json"  # what a model's job found itself running on
 
@@ -22,6 +25,7 @@ class Answer(Frozen, frozen=True):
     prompt_tokens: int
     generated_tokens: int
     cut_off: bool
+    hidden_tokens: int = 0  # among the prompt's: those that nothing could attend to
 
 
 class Key(Frozen, frozen=True):
@@ -46,6 +50,7 @@ class Lesson(Frozen, frozen=True):
 
     prompt: str
     target: str
+    hidden: Span | None = None  # a part of the prompt that nothing may attend to
 
 
 class Candidate(Frozen, frozen=True):
@@ -59,6 +64,14 @@ class Pair(Frozen, frozen=True):
 
     identity: Digest
     candidates: tuple[Candidate, Candidate]
+
+
+class Result(Frozen, frozen=True):
+    """One identity's grades, by arm. An arm that missed it has none."""
+
+    identity: Digest
+    domain: Domain
+    grades: dict[str, Grade]
 
 
 class Census(Frozen, frozen=True):

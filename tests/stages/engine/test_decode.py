@@ -254,6 +254,8 @@ def test_progress_counts_finished_prompts():
         ([], 1, "prompt 1 is empty"),
         ([9] * 61, 4, "prompt 1 has 61 tokens and may get 4 more, but the model's context is 64"),
         ([tiny.VOCABULARY], 1, "prompt 1 has a token outside"),
+        ([9, None], 1, "prompt 1 ends in a hidden token"),
+        ([None] * 60 + [9], 4, "prompt 1 has 61 tokens"),
         ([-1], 1, "prompt 1 has a token outside"),
         ([9], [4, 0], "max_new_tokens is 0 for prompt 1"),
         ([9], [4], "1 entries for 2 prompts"),

@@ -9,7 +9,7 @@ from stages.lm.settings import Decoding
 from tests.stages import tiny
 from tests.stages.lm import plain
 
-TEXTS = [prompt for prompt, _ in plain.presentations(5, most=40)]
+TEXTS = [prompt for prompt, *_ in plain.presentations(5, most=40)]
 
 
 @torch.no_grad()

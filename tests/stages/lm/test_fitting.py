@@ -17,7 +17,9 @@ from tests.stages.lm import plain
 
 def rows_of(model, count=5, most=20):
     pairs = plain.presentations(count, most)
-    return [Row(model.chat.prompt(prompt), model.chat.answer(target)) for prompt, target in pairs]
+    return [
+        Row(model.chat.prompt(prompt), model.chat.answer(target)) for prompt, target, _ in pairs
+    ]
 
 
 def gradient(network):
@@ -133,7 +135,7 @@ def test_a_fit_teaches_its_target_and_where_to_stop(loaded, tmp_path):
     fit = fit_lora(loaded("llama"), lesson, Lora(8, 16, 4), recipe, tmp_path)
     assert len(fit.curve.losses) == 40
     answers = decode(
-        loaded("llama", tmp_path), [p for p, _ in lesson], Decoding("reference", 2, 768, 0)
+        loaded("llama", tmp_path), [p for p, *_ in lesson], Decoding("reference", 2, 768, 0)
     )
     assert [answer.text for answer in answers] == ["17", "half of them"]
 

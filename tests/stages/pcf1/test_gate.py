@@ -9,7 +9,7 @@ import pytest
 from stages.banks import DOMAINS
 from stages.common.rows import write_rows
 from stages.grading import Grade
-from stages.pcf1.records import Result
+from stages.revision.records import Result
 from tests.stages.pcf1.world import World
 
 # A kind of row is its domain and the initials of the arms that solve it: revision, unchanged,

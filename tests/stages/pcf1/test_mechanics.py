@@ -11,8 +11,8 @@ from stages.lm import packing, scorer
 from stages.lm.chat import Chat
 from stages.lm.model import Model
 from stages.lm.settings import CommitRecipe, Decoding, Lora, Recipe
-from stages.pcf1 import trials
 from stages.pcf1.mechanics import mechanics
+from stages.revision import trials
 from stages.revision.records import Lesson, Source
 from tests.stages import tiny
 

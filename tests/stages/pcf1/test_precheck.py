@@ -19,9 +19,10 @@ from stages.lm.chat import Chat
 from stages.lm.model import load_tokenizer
 from stages.lm.settings import Lora
 from stages.pcf1.commit import is_fitted
-from stages.pcf1.precheck import FAST_ARCHITECTURES, precheck
+from stages.pcf1.precheck import precheck
 from stages.pcf1.settings import PROTOCOL, Settings
 from stages.revision.records import Source
+from stages.revision.snapshot import FAST_ARCHITECTURES
 from tests.stages import tiny
 from tests.stages.pcf1.world import named
 

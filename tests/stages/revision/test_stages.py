@@ -15,7 +15,7 @@ from stages.revision.easy import easy_banks
 from stages.revision.firewall import check_firewall
 from stages.revision.marking import grade_pairs
 from stages.revision.modelling import collect
-from stages.revision.prompts import fill
+from stages.revision.prompts import draft_span, fill
 from stages.revision.records import Answer, Candidate, Key, Lesson, Pair, Solution, Source
 from stages.revision.shards import merge, merged
 from stages.revision.source import BOARD_KEYS, Bank, Data, freeze_sources
@@ -100,6 +100,13 @@ def test_the_protocols_geometry(tmp_path):
 @given(st.lists(st.sampled_from(["{draft}", "{problem}", "\\1", "{", " \n"])).map("".join))
 def test_a_problem_and_a_draft_stay_text(text):
     assert fill("<{problem}|{draft}> {x}", text, text[::-1]) == f"<{text}|{text[::-1]}> {{x}}"
+    for prompt, before, after in [
+        ("{problem}: \n{draft}\n.", f"{text}:", "."),
+        ("<{draft} {problem}", "<", text),
+    ]:
+        whole = fill(prompt, text, text[::-1])
+        start, end = draft_span(prompt, text, whole)
+        assert (whole[:start], whole[end:]) == (before, after)
 
 
 def test_pairs_are_graded_by_identity(tmp_path):
