@@ -1,0 +1,1 @@
+"""SCTR1: a model reads its own draft, and either keeps it or replaces it whole."""
