@@ -36,8 +36,7 @@ class Block(nn.Module):
         query, key, value = parts.permute(2, 0, 3, 1, 4)  # [rows, heads, words, head width]
         weights = ((query * key.shape[-1] ** -0.5) @ key.mT + bias[:, None]).softmax(-1)
         states = states + self.mix((weights @ value).transpose(1, 2).flatten(2))
-        states = states + self.feed(states)
-        return states
+        return states.add(self.feed(states))
 
 
 class Compiler(nn.Module):

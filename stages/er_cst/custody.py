@@ -64,6 +64,6 @@ def checkpoint(job: Job, receipts: Path, board: Path, arms: dict[str, Path]) -> 
     digest = sha256((job.out / WEIGHTS).read_bytes())
     write_record(job.out / BINDING, Binding(digest, fitted, custody))
     budgets = ((arm, each.budget) for arm, each in fitted.items())
-    rows = tuple((arm, b.initial[:12], b.order[:12], b.updates, b.rows) for arm, b in budgets)
-    columns = ("arm", "initial weights", "minibatch order", "updates", "rows shown")
+    rows = tuple((arm, b.initial[:8], b.order[:8], b.updates, b.rows) for arm, b in budgets)
+    columns = ("arm", "start", "order", "updates", "rows")
     job.show(Table(f"Checkpoint {digest[:12]}, bound at custody 0/0", columns, rows))

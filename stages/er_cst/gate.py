@@ -59,11 +59,13 @@ def _science(metrics: r.Metrics, thresholds: Thresholds) -> Iterator[Check]:
     }
     for group, (names, least) in floors.items():
         yield from (Check(name, rate(name), ">=", least, group=group) for name in names)
-    for arm in (r.DERANGED, r.ABLATED):
+    controls = (r.DERANGED, r.ABLATED)
+    for arm in controls:
         for name in ("packet", "joint"):
             ahead = rate(name) - rate(name, arm)
             yield Check(f"{name} over {arm}", ahead, ">=", thresholds.advantage, group="advantage")
-        ceilings = {"packet": thresholds.negative_packet, "state": thresholds.negative_state}
+    ceilings = {"packet": thresholds.negative_packet, "state": thresholds.negative_state}
+    for arm in controls:
         for name, most in ceilings.items():
             yield Check(f"{name} of {arm}", rate(name, arm), "<=", most, group="negative_arms")
 
@@ -74,12 +76,13 @@ def _integrity(made: dict[str, Path], custody: r.Custody) -> Iterator[Check]:
     binding = load_record(made["checkpoint"] / r.BINDING, r.Binding)
     scored = load_record(made["score"] / r.SCORED, r.Scored)
 
-    for arm, fitted in binding.arms.items():
-        tables = {"motor": (scored.motors, MOTOR_TABLE), "reader": (scored.readers, READER_TABLE)}
+    tables = {"motor": (scored.motors, MOTOR_TABLE), "reader": (scored.readers, READER_TABLE)}
+    for arm in r.ARMS:
         for name, (found, wanted) in tables.items():
             cells = [x == y for x, y in zip(sum(found[arm], ()), sum(wanted, ()), strict=True)]
             yield Check(f"{name} cells of {arm}", sum(cells), "==", len(cells), group="tables")
-        changed = len({certificate.parent, fitted.parent, scored.parent}) - 1
+    for arm in r.ARMS:
+        changed = len({certificate.parent, binding.arms[arm].parent, scored.parent}) - 1
         yield Check(f"other parent digests in {arm}", changed, "==", 0, group="parent")
     yield under_ceiling(certificate.parameters, r.CEILING, "parameters")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
-from msgspec.structs import astuple
+from msgspec.structs import asdict
 
 from stages.er_cst.task import (
     DEPTHS,
@@ -65,7 +65,10 @@ def generate(seed: int, split: str, rows: int) -> Iterator[Row]:
         family = _family(f"{split}-{number}", DEPTHS[number % len(DEPTHS)], names, rng)
         for composition in COMPOSITIONS[split]:
             row = render(family, composition, rng.sample(range(LINES), LINES))
-            yield row if split == "train" else ScoredRow(*astuple(row), *outcome(row))  # type: ignore[call-arg]
+            if split != "train":
+                state, answer = outcome(row)
+                row = ScoredRow(**asdict(row), state=state, answer=answer)
+            yield row
 
 
 def _family(name: str, depth: int, names: list[str], rng: random.Random) -> Family:
