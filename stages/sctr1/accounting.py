@@ -57,8 +57,10 @@ def accounting(job: Job, mechanics: Path, fits: dict[str, Path], commit: Path) -
         cost.flops = fitting_flops(size, cost)
     decoded = {arm: _arm_cost(size, entries, arm) for arm in ARMS}
     write_record(job.out / "accounting.json", {"fits": fitted, "arms": decoded})
-    job.show(_table("Cost of each fit", FitCost.__struct_fields__, fitted))
-    job.show(_table("Cost of each arm, with its drafts", ArmCost.__struct_fields__, decoded))
+    job.show(_table("Tokens and FLOPs of each fit", FitCost.__struct_fields__, fitted))
+    job.show(
+        _table("Tokens and FLOPs of each arm, with drafts", ArmCost.__struct_fields__, decoded)
+    )
 
 
 def _arm_cost(size: Size, entries: Sequence[Entry], arm: str) -> ArmCost:
@@ -81,4 +83,8 @@ def _table(
         (arm, *(getattr(cost, name) for name in counts), f"{cost.flops:.3e}")
         for arm, cost in costs.items()
     )
-    return Table(title, ("arm", *(name.replace("_", " ") for name in counts), "FLOPs"), rows)
+    return Table(
+        title,
+        ("arm", *(name.removesuffix("_tokens").replace("_", " ") for name in counts), "FLOPs"),
+        rows,
+    )

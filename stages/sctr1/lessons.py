@@ -83,6 +83,6 @@ def _strata(real: Sequence[Label], permuted: Sequence[Label]) -> Table:
     sizes = Counter((label.task, label.count) for label in real)
     kept = Counter((label.task, label.count) for label in real if label.keep)
     moved = Counter((a.task, a.count) for a, b in zip(real, permuted, strict=True) if a != b)
-    columns = ("task", "presentations of each", "identities", "KEEP", "changed by the shuffle")
+    columns = ("task", "repeats", "identities", "KEEP", "shuffle changed")
     rows = tuple((*each, sizes[each], kept[each], moved[each]) for each in sorted(sizes))
     return Table("Training commands, by stratum", columns, rows)

@@ -57,5 +57,6 @@ def ceiling(job: Job, score: Path) -> None:
         "perfect selector": len(drafts | revised),
     }
     write_record(job.out / "ceiling.json", counts)
-    lead = ("its lead, in points", points(len(drafts - revised), len(tally.board)))
-    job.show(Table("Ceiling for any selector", ("on the board", "count"), (*counts.items(), lead)))
+    lead = f"its lead: {points(len(drafts - revised), len(tally.board))} points"
+    rows = (*counts.items(), (lead, len(drafts - revised)))
+    job.show(Table("Ceiling for any selector", ("on the board", "count"), rows))

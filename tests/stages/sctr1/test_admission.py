@@ -10,7 +10,7 @@ from runner import Job
 from schemas.errors import Error, Invalid
 from stages.common.rows import write_record, write_rows
 from stages.engine.schedule import Request
-from stages.lm import packing
+from stages.lm import adapters, packing
 from stages.lm.model import load
 from stages.lm.settings import Decoding
 from stages.revision.records import Lesson, Source
@@ -99,10 +99,24 @@ def test_a_fit_that_closes_up_the_positions(model, monkeypatch):
     assert not trials.fits_as_masked(model, S.prompts.select)
 
 
+def admit(olmo, folder, start=None, **changes):
+    write_rows(folder / "lessons", [Lesson("Add " * n, f"It is {n}.") for n in range(1, 9)])
+    write_rows(folder / "sources", [Source(named(0), "Add 2 and 3.")])
+    inputs = olmo, folder / "lessons", folder / "sources", start
+    job = Job(folder / "out", scratch=folder)
+    mechanics.function(job, *inputs, recipe=replace(S.fit, context=200), **USUAL | changes)
+    return [claim for (claim,) in job.findings.exhibits[0].rows]
+
+
 def test_an_engine_that_closes_up_the_positions_is_not_admitted(olmo, tmp_path, monkeypatch):
     monkeypatch.setattr(Request, "place", lambda _, position: position)
-    write_rows(tmp_path / "lessons", [Lesson("Add " * n, f"It is {n}.") for n in range(1, 9)])
-    write_rows(tmp_path / "sources", [Source(named(0), "Add 2 and 3.")])
-    inputs = olmo, tmp_path / "lessons", tmp_path / "sources"
     with pytest.raises(Error, match="the fast engine treats a hidden draft"):
-        mechanics.function(Job(tmp_path / "out", scratch=tmp_path), *inputs, recipe=S.fit, **USUAL)
+        admit(olmo, tmp_path)
+
+
+def test_a_warm_start_is_tried_and_on_a_gpu_so_are_full_rows(olmo, tmp_path, monkeypatch):
+    adapters.save(adapters.prepare(load(olmo, USUAL["host"]).network, S.lora), tmp_path / "start")
+    with pytest.raises(Invalid, match="warm-start with the settings"):
+        admit(olmo, tmp_path, tmp_path / "start", lora=replace(S.lora, layers=3))
+    monkeypatch.setattr("stages.revision.trials.on_gpu", lambda _: True)
+    assert "full context" in admit(olmo, tmp_path, tmp_path / "start")[-1]

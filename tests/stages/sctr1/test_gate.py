@@ -79,7 +79,8 @@ def test_the_published_contingency_gives_the_published_ceiling(tmp_path):
         tmp_path / "results.jsonl", (Result(named(n), "math", g) for n, g in enumerate(grades))
     )
     ceiling.function(job := Job(tmp_path), tmp_path)
-    assert [row[1] for row in job.findings.exhibits[0].rows] == [222, 221, 38, 259, 260, "+0.0776"]
+    names, counts = zip(*job.findings.exhibits[0].rows, strict=True)
+    assert (counts, names[-1]) == ((222, 221, 38, 259, 260, 1), "its lead: +0.0776 points")
     assert load_record(tmp_path / "ceiling.json", dict)["perfect selector"] == 260
 
 
