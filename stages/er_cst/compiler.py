@@ -35,8 +35,8 @@ class Block(nn.Module):
         parts = self.project(states).unflatten(-1, (3, self.heads, -1))
         query, key, value = parts.permute(2, 0, 3, 1, 4)  # [rows, heads, words, head width]
         weights = ((query * key.shape[-1] ** -0.5) @ key.mT + bias[:, None]).softmax(-1)
-        states = states + self.mix((weights @ value).transpose(1, 2).flatten(2))
-        return states.add(self.feed(states))
+        mixed: Tensor = states + self.mix((weights @ value).transpose(1, 2).flatten(2))
+        return mixed.add(self.feed(mixed))
 
 
 class Compiler(nn.Module):
