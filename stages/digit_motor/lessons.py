@@ -97,14 +97,15 @@ def whitened(motor: nn.Sequential, features: Features) -> Iterator[Features]:
     The residuals at a site are nearly one vector, and a motor learns slowly from their small
     differences. The whitening is folded into its first layer, so it adds no parameter.
     """
-    residuals = features.residuals.float()
+    residuals = features.residuals.cpu().float()
     mean = residuals.mean(dim=0)
     centred = residuals - mean
-    variances, axes = torch.linalg.eigh((centred.T @ centred / len(centred)).cpu().double())
+    variances, axes = torch.linalg.eigh((centred.T @ centred / len(centred)).double())
     floor = _DAMPING * variances.mean() + 1e-12
-    projection = (axes / (variances + floor).sqrt()).to(centred)  # [width, width]
-    yield features._replace(residuals=centred @ projection)
+    projection = (axes / (variances + floor).sqrt()).float()  # [width, width]
+    device = features.residuals.device
+    yield features._replace(residuals=(centred @ projection).to(device))
     weight, bias = motor[0].parameters()
     with torch.no_grad():
-        weight.copy_(weight @ projection.T)
-        bias.sub_(weight @ mean)
+        weight.copy_(weight @ projection.T.to(device))
+        bias.sub_(weight @ mean.to(device))

@@ -115,9 +115,10 @@ class Settings(Frozen, frozen=True):
     def departures(self) -> list[Departure]:
         """The protocol's base and board are private, so any here depart from it."""
         model = self.model.digest or self.model.manifest
-        board = self.board.pinned.digest if self.board.pinned else f"seed {self.board.seed}"
+        pinned = self.board.pinned
+        board = f"pin {pinned.digest[:12]}" if pinned else f"seed {self.board.seed}"
         return [
-            ("base", "private, 125,081,664 parameters", f"taught on {model[:12]}"),
-            ("board", "private", f"this template's grammar, {board[:20]}"),
+            ("base", "private, 125,081,664 parameters", f"a stand-in, taught from {model[:12]}"),
+            ("board", "private", f"a stand-in grammar, problems from {board}"),
             *departures_from(PROTOCOL, self),
         ]

@@ -45,6 +45,17 @@ class Base:
     def spell(self, text: str) -> list[int]:
         return [self.ids[character] for character in text]
 
+    def text(self, tokens: Sequence[int]) -> str:
+        """A head may have more rows than the tokenizer has tokens. Those must not vanish."""
+        backend = self.trunk.tokenizer.backend_tokenizer
+        runs = groupby(tokens, key=lambda token: backend.id_to_token(token) is None)
+        return "".join(
+            "\ufffd" * len(list(run))
+            if unknown
+            else backend.decode(list(run), skip_special_tokens=False)
+            for unknown, run in runs
+        )
+
 
 def new_motor(width: int, hidden: int) -> nn.Sequential:
     """From a residual to an addition to each digit's logit. It starts by adding nothing."""
@@ -128,6 +139,5 @@ class System:
                         written[n].append(tokens[row])
                     if not (going := {row: n for row, n in going.items() if tokens[row] != stop}):
                         break
-        backend = self.base.trunk.tokenizer.backend_tokenizer
-        decoded = backend.decode_batch(written, skip_special_tokens=False)
+        decoded = map(self.base.text, written)
         return list(map(Reply, texts, map(tuple, written), decoded, firings))

@@ -69,6 +69,11 @@ def test_the_base_arm_is_plain_greedy_decoding(base):
         assert ";" not in reply.text[:-1] and (reply.text[-1] == ";" or len(reply.tokens) == 9)
 
 
+def test_every_token_leaves_a_mark_in_the_text(base):
+    tokens = [*base.spell("="), tiny.VOCABULARY, tiny.EOS, *base.spell("7|")]
+    assert base.text(tokens) == "=\ufffd</s>7|"
+
+
 def test_the_dead_motor_runs_and_leaves_every_bit(base, motor):
     prompts, calls = [base.spell(step.prompt) for step in FIRSTS], []
     dead = silence(deepcopy(motor))
