@@ -249,6 +249,8 @@ class Worker:
     def _variables(self) -> dict[str, str]:
         variables = {name: value for name, value in os.environ.items() if name != "CAS_STORE"}
         variables.setdefault("OMP_WAIT_POLICY", "passive")  # spinning is ruinous on shared cores
+        if self.setup.gpus:  # torch reads it at the first product, and repeatable fits need it
+            variables.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         return variables | {
             **dict.fromkeys(_THREAD_VARIABLES, str(self.setup.cpus)),
             "CUDA_VISIBLE_DEVICES": ",".join(self.setup.gpus),
