@@ -4,7 +4,7 @@
 
 A GPU gets random bf16 weights in the Ministral-3-8B shape, and needs 80 GB for the default
 workloads. A CPU gets SmolLM2-135M-Instruct in float32. Both have a rank-8 adapter on the attention
-of the last four layers. docs/decoding.md explains the method and has the results.
+of the last four layers. docs/speed.md explains the method and has the results.
 """
 
 import argparse
