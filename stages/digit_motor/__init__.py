@@ -1,4 +1,4 @@
 """The result-digit motor: a wide MLP that writes one digit of each line of column arithmetic.
 
-`system`, `lessons` and `warm` import torch, so only a running job may import them.
+`system` imports torch, so only a running job may import it.
 """

@@ -14,9 +14,17 @@ from runner import Job, stage
 from schemas.canonical import sha256
 from stages.common.rows import load_record, load_rows, write_record, write_rows
 from stages.digit_motor import records
-from stages.digit_motor.binding import bind_source
 from stages.digit_motor.grammar import ASK, END, columns_left, transitions
-from stages.digit_motor.records import Fitted, Kind, Problem, Rate, Reply, Result, Trial
+from stages.digit_motor.records import (
+    Fitted,
+    Kind,
+    Problem,
+    Rate,
+    Reply,
+    Result,
+    Trial,
+    bind_source,
+)
 from stages.digit_motor.settings import Evaluation
 from stages.r12.settings import Trunk
 

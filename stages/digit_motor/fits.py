@@ -10,9 +10,8 @@ from runner import Job, stage
 from schemas.canonical import sha256
 from schemas.errors import Invalid
 from stages.common.rows import load_record, load_rows, write_record
-from stages.digit_motor.binding import bind_source
 from stages.digit_motor.grammar import DIGITS, Transition, transitions
-from stages.digit_motor.records import RECORD, WEIGHTS, Fitted, Problem
+from stages.digit_motor.records import RECORD, WEIGHTS, Fitted, Problem, bind_source
 from stages.digit_motor.settings import CEILING, MotorFit, Teaching
 from stages.r12.certificate import under_ceiling
 from stages.r12.settings import Trunk
@@ -48,8 +47,7 @@ def teach(job: Job, model: Path, problems: Path, *, trunk: Trunk, how: Teaching)
     """Fit every layer to write the next line. What this saves is the base, frozen from here on."""
     import torch
 
-    from stages.digit_motor.lessons import reply_loss
-    from stages.digit_motor.system import Base
+    from stages.digit_motor.system import Base, reply_loss
     from stages.lm.training import shuffled
     from stages.r12 import modules
 
@@ -73,8 +71,7 @@ def extract_features(job: Job, model: Path, taught: Path, problems: Path, *, tru
     """The base runs once here, for both motors and all their epochs."""
     from safetensors.torch import save_file
 
-    from stages.digit_motor.lessons import extract
-    from stages.digit_motor.system import Base
+    from stages.digit_motor.system import Base, extract
     from stages.r12 import modules
 
     base = Base(model, trunk, taught)
@@ -92,8 +89,7 @@ def fit_motor(job: Job, extracted: Path, *, how: MotorFit, shuffle: bool) -> Non
     from safetensors.torch import load
     from torch.nn.functional import cross_entropy
 
-    from stages.digit_motor.lessons import Features, shuffle_labels, steered, whitened
-    from stages.digit_motor.system import new_motor
+    from stages.digit_motor.system import Features, new_motor, shuffle_labels, steered, whitened
     from stages.lm.training import shuffled
     from stages.r12 import modules
 

@@ -5,7 +5,9 @@ from typing import Literal, NamedTuple
 
 from msgspec import field
 
-from schemas.canonical import Frozen
+from cas.manifest import line
+from runner import Job
+from schemas.canonical import Frozen, sha256
 
 ARMS = ("base", "treatment", "shuffled", "dead")
 FITTED = ("treatment", "shuffled")
@@ -23,6 +25,7 @@ ROLLED = (FIRST, LOOP, STEPS, CYCLE_FIRST, CYCLE)
 
 RECORD = "record.json"  # in the output of every stage that makes weights or features
 WEIGHTS = "weights.safetensors"
+MANIFEST = "source.sha256"
 RESULT, TRIALS = "eval.json", "trials.jsonl"
 
 Kind = Literal["forced", "loop", "cycle"]
@@ -107,3 +110,14 @@ class Result(Frozen, frozen=True):
     def pooled(self, arm: str, measure: str) -> Rate:
         rates = self.by_regime(arm, measure).values()
         return Rate(sum(rate.hits for rate in rates), sum(rate.of for rate in rates))
+
+
+def bind_source(job: Job) -> str:
+    """Write a `sha256sum` manifest of the job's code snapshot, and return the manifest's digest."""
+    files = (path for path in job.code.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    named = sorted((path.relative_to(job.code).as_posix(), path) for path in files)
+    manifest = "".join(
+        f"{line(sha256(path.read_bytes()), name)}\n" for name, path in named
+    ).encode()
+    (job.out / MANIFEST).write_bytes(manifest)
+    return sha256(manifest)

@@ -1,20 +1,30 @@
 """The pilot's metrics and gate vector, and the gate: that vector, and the assessor's agreement."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
 
-from runner import Check, Job, stage
+from runner import Bar, Bars, Check, Job, Table, stage
 from schemas.canonical import sha256
+from schemas.exhibits import Exhibit
 from schemas.jobs import Comparison
 from stages.common.rows import load_record, load_rows, write_record
 from stages.er_cst import records as r
-from stages.er_cst.custody import accesses, custody_of
-from stages.er_cst.metrics import OVERALL, exhibits, measure, parts_of
+from stages.er_cst.records import (
+    IGNORED,
+    MOTOR_TABLE,
+    PACKET,
+    POINTERS,
+    READER_TABLE,
+    Fields,
+    Target,
+)
+from stages.er_cst.score import accesses, custody_of
 from stages.er_cst.settings import Thresholds
-from stages.er_cst.task import MOTOR_TABLE, PACKET, POINTERS, READER_TABLE, Fields, Target
 from stages.r12.certificate import under_ceiling
+
+OVERALL = ("packet", "state", "answer", "joint")
 
 
 @stage
@@ -103,3 +113,54 @@ def _integrity(made: dict[str, Path], custody: r.Custody) -> Iterator[Check]:
     }
     for name, (count, needed) in counts.items():
         yield Check(name, count, "==", needed, group="custody")
+
+
+def measure(targets: Sequence[Target], predictions: Mapping[str, Sequence[Fields]]) -> r.Metrics:
+    """Every field, the packet and the joint overall; the joint by depth and by renderer too."""
+    marks: dict[str, list[bool]] = {}
+    for arm, rows in predictions.items():
+        for target, found in zip(targets, rows, strict=True):
+            for name, right in _mark(target, found).items():
+                marks.setdefault(f"{arm}: {name}", []).append(right)
+    return {name: (sum(each), len(each)) for name, each in sorted(marks.items())}
+
+
+def _mark(target: Target, found: Fields) -> dict[str, bool]:
+    right = {
+        name: all(x in (IGNORED, y) for x, y in zip(wanted, found[name], strict=True))
+        for name, wanted in target.fields.items()
+    }
+    right["packet"] = all(right[name] for name in PACKET)
+    joint = right["packet"] and right["state"] and right["answer"]
+    depth = target.fields["halts"].index(1)
+    parts = ("joint", f"joint, depth {depth}", f"joint, renderer {target.renderer}")
+    return right | dict.fromkeys(parts, joint)
+
+
+def parts_of(metrics: r.Metrics, kind: str) -> list[str]:
+    """The measures of the joint by "depth" or by "renderer"."""
+    start = f"{r.ARMS[0]}: "
+    return [
+        name.removeprefix(start) for name in metrics if name.startswith(f"{start}joint, {kind} ")
+    ]
+
+
+def exhibits(metrics: r.Metrics) -> Iterator[Exhibit]:
+    def counts(arm: str, name: str) -> str:
+        return "{}/{}".format(*metrics[f"{arm}: {name}"])
+
+    def chart(title: str, names: Sequence[str]) -> Bars:
+        bars = []
+        for name in names:
+            for arm in r.ARMS:
+                right, rows = metrics[f"{arm}: {name}"]
+                bars.append(Bar(name.removeprefix("joint, "), arm, 100 * right / rows))
+        return Bars(title, "% of rows exact", tuple(bars))
+
+    rows = tuple((arm, *(counts(arm, name) for name in OVERALL)) for arm in r.ARMS)
+    yield Table("Exact on development, by arm", ("arm", *OVERALL), rows, headline=True)
+    yield chart("Packet fields", PACKET)
+    yield chart("Joint, by depth", parts_of(metrics, "depth"))
+    yield chart("Joint, by unseen renderer composition", parts_of(metrics, "renderer"))
+    rows = tuple((name, *(counts(arm, name) for arm in r.ARMS)) for name in PACKET + POINTERS)
+    yield Table("Fields and pointers exact", ("field", *r.ARMS), rows)

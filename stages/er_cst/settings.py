@@ -9,7 +9,7 @@ from msgspec import Meta
 from schemas.canonical import Frozen
 from stages.common.departures import Departure, departures_from
 from stages.common.inputs import Compute, Pinned, PinnedModel, Shares
-from stages.er_cst.task import DEPTHS, MAX_ROWS, SPLITS, VIEWS
+from stages.er_cst.records import DEPTHS, MAX_ROWS, SPLITS, VIEWS
 from stages.lm.settings import Count, Seed, Weight
 from stages.r12.settings import Fit, Trunk
 

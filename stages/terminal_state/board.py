@@ -13,8 +13,7 @@ from schemas.errors import Invalid
 from stages.banks.files import read_rows
 from stages.common.rows import write_rows
 from stages.terminal_state.generator import depends_on_both, generate
-from stages.terminal_state.packet import Shape, violations
-from stages.terminal_state.records import Key, Lesson, Ordering, Set
+from stages.terminal_state.records import Key, Lesson, Ordering, Set, Shape, violations
 from stages.terminal_state.settings import Generated
 
 LESSONS = "lessons.jsonl"  # the reader's training sets, which the compiler never gets

@@ -1,30 +1,121 @@
-"""Draws a board of 2x2 sets.
+"""The generated board: its language of edits, and how its 2x2 sets are drawn.
 
 A family gives two WORLDs that differ in one fact, two edits that read that fact differently, and
 the QUERY that shows it. Random edits, the same in both COMMANDs, surround those two.
 """
 
 import random
+import string
 from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle, islice, permutations
+from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
 from schemas.errors import Invalid
-from stages.terminal_state import edits as language
-from stages.terminal_state.edits import Edit, command_text, execute, world_text
-from stages.terminal_state.packet import Packet, Query, Shape, Slot, answer
-from stages.terminal_state.records import PAIRS, Set
+from stages.terminal_state.records import PAIRS, Packet, Query, Set, Shape, Slot, answer
 from stages.terminal_state.settings import Generated
+
+NAMES = string.ascii_uppercase
+TYPES = ("red", "blue", "green", "black", "white", "brown", "pink", "gray")
+RELATIONS = ("feeds", "guards", "holds", "calls")
+VERBS = {
+    "make": "make {slot} {type} {value}",
+    "drop": "drop {slot}",
+    "set": "set {slot} to {value}",
+    "paint": "paint {slot} {type}",
+    "raise": "raise {slot} by {value}",
+    "copy": "copy {other} to {slot}",
+    "link": "link {slot} {relation} {other}",
+    "cut": "cut {slot} {relation} {other}",
+    "root": "root {slot}",
+    "follow": "follow {relation}",
+    "commit": "commit",
+    "halt": "halt",
+}
+
+
+class Edit(NamedTuple):
+    """A verb uses only the arguments that its text shows."""
+
+    verb: str
+    slot: int = 0
+    other: int = 0
+    type: int = 0
+    value: int = 0
+    relation: int = 0
+
+
+def execute(packet: Packet, edits: Sequence[Edit], shape: Shape) -> Packet:
+    """An edit that would break a constraint does nothing, and neither does one after a halt."""
+    slots, edges = list(packet.slots), set(packet.edges)
+    root, committed, halted = packet.root, packet.committed, packet.halted
+    for verb, slot, other, type_, value, relation in edits:
+        here, there = slots[slot], slots[other]
+        if halted:
+            break
+        if verb == "make":
+            slots[slot] = type_, value
+        elif verb == "drop":
+            slots[slot], root = None, None if root == slot else root
+            edges = {edge for edge in edges if slot not in edge[1:]}
+        elif verb == "set" and here:
+            slots[slot] = here[0], value
+        elif verb == "paint" and here:
+            slots[slot] = type_, here[1]
+        elif verb == "raise" and here:
+            slots[slot] = here[0], (here[1] + value) % shape.values
+        elif verb == "copy" and there:
+            slots[slot] = there
+        elif verb == "link" and here and there and slot != other and len(edges) < shape.edge_cap:
+            edges.add((relation, slot, other))
+        elif verb == "cut":
+            edges.discard((relation, slot, other))
+        elif verb == "root" and here:
+            root = slot
+        elif verb == "follow":  # to the first slot that the root has this relation to
+            root = min((edge[2] for edge in edges if edge[:2] == (relation, root)), default=root)
+        committed, halted = committed or verb == "commit", verb == "halt"
+    return Packet(tuple(slots), root, tuple(edges), committed, halted)
+
+
+def world_text(packet: Packet, order: int) -> str:
+    """One sentence a fact, shuffled by the seed `order`."""
+    slots = enumerate(packet.slots)
+    facts = [f"{NAMES[n]} is {TYPES[slot[0]]} {slot[1]}" for n, slot in slots if slot]
+    facts += [f"{NAMES[start]} {RELATIONS[r]} {NAMES[end]}" for r, start, end in packet.edges]
+    facts += [] if packet.root is None else [f"{NAMES[packet.root]} is root"]
+    random.Random(order).shuffle(facts)
+    return _text("WORLD", facts)
+
+
+def command_text(edits: Sequence[Edit]) -> str:
+    sentences = [
+        VERBS[edit.verb].format(
+            slot=NAMES[edit.slot],
+            other=NAMES[edit.other],
+            type=TYPES[edit.type],
+            value=edit.value,
+            relation=RELATIONS[edit.relation],
+        )
+        for edit in edits
+    ]
+    return _text("COMMAND", sentences)
+
+
+def _text(heading: str, sentences: Sequence[str]) -> str:
+    # A trunk's first residual is an attention sink and says little of its token.
+    return f"{heading}: {'. '.join(sentences)}."
+
 
 Contrast = tuple[tuple[Packet, Packet], tuple[Edit, Edit], Query]
 
 # The least that leaves enough distinct WORLDs, and the most that the language has words for.
 _LIMITS = {
-    "slots": (4, len(language.NAMES)),
-    "types": (2, len(language.TYPES)),
+    "slots": (4, len(NAMES)),
+    "types": (2, len(TYPES)),
     "values": (4, 256),
-    "relations": (2, len(language.RELATIONS)),
+    "relations": (2, len(RELATIONS)),
     "edge_cap": (2, 64),
 }
 
@@ -82,7 +173,7 @@ def _world(rng: random.Random, shape: Shape) -> Packet:
 
 def _edit(rng: random.Random, world: Packet, shape: Shape) -> Edit:
     """Its arguments are those with which it is likely to change something."""
-    verb, relation = rng.choice(list(language.VERBS)), rng.randrange(shape.relations)
+    verb, relation = rng.choice(list(VERBS)), rng.randrange(shape.relations)
     slot, other = rng.sample(world.active, 2)
     if verb == "make":
         slot = rng.randrange(shape.slots)

@@ -8,8 +8,20 @@ from itertools import permutations
 from statistics import fmean
 from typing import Any, TypeVar
 
-from stages.terminal_state.packet import Answer, Packet, Query, Shape, answer, violations
-from stages.terminal_state.records import PAIRS, Four, Key, Mark, Run, world_of
+from stages.terminal_state.records import (
+    PAIRS,
+    Answer,
+    Four,
+    Key,
+    Mark,
+    Packet,
+    Query,
+    Run,
+    Shape,
+    answer,
+    violations,
+    world_of,
+)
 
 T = TypeVar("T")
 

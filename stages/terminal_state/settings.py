@@ -13,8 +13,7 @@ from stages.common.settings import parse_settings
 from stages.common.template import SMOLLM2, template_files
 from stages.lm.settings import Count, Dtype, Seed
 from stages.r12.settings import Fit, Trunk
-from stages.terminal_state.packet import Shape
-from stages.terminal_state.records import Run
+from stages.terminal_state.records import Run, Shape
 
 PROTOCOL = Path(__file__).with_name("protocol.toml")
 

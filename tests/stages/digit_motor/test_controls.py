@@ -13,16 +13,19 @@ from schemas.errors import Invalid
 from stages.common.rows import load_record, load_rows
 from stages.digit_motor import evaluator, fits, records, system
 from stages.digit_motor.grammar import ALPHABET, SITE, transitions
-from stages.digit_motor.lessons import (
+from stages.digit_motor.records import FITTED, RECORD, WEIGHTS, Fitted, Problem, Reply, Trial
+from stages.digit_motor.system import (
+    Base,
     Features,
+    System,
     extract,
+    new_motor,
     reply_loss,
     shuffle_labels,
+    silence,
     steered,
     whitened,
 )
-from stages.digit_motor.records import FITTED, RECORD, WEIGHTS, Fitted, Problem, Reply, Trial
-from stages.digit_motor.system import Base, System, new_motor, silence
 from stages.r12 import modules
 from tests.stages import tiny
 from tests.stages.digit_motor.conftest import MOTOR, TRUNK

@@ -10,8 +10,7 @@ from schemas.jobs import Account, Claim, Evidence, Process, Read, Receipt, Slurm
 from stages.common.rows import write_record
 from stages.common.settings import read_settings
 from stages.digit_motor import records
-from stages.digit_motor.gate import gate
-from stages.digit_motor.mechanical import STAGES
+from stages.digit_motor.gate import STAGES, gate
 from stages.digit_motor.records import (
     ARMS,
     CYCLE_FIRST,

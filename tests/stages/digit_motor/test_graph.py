@@ -87,7 +87,7 @@ def test_the_patch_took_effect_and_is_disclosed(run):
 def test_the_training_source_is_recorded_apart_from_the_evaluators(run):
     fit, own = (run.project.output(s, "source.sha256") for s in ("fit_treatment", "evaluate"))
     patched = f"{sha256((run.project.folder / 'evaluator.py').read_bytes())}  evaluator.py\n"
-    assert patched in own and "evaluator.py" not in fit and "digit_motor/lessons.py" in fit
+    assert patched in own and "evaluator.py" not in fit and "digit_motor/system.py" in fit
     assert run.result["source"] == sha256(own.encode())
     assert set(run.result["training_sources"].values()) == {sha256(fit.encode())}
 

@@ -8,10 +8,8 @@ from stages.common.rows import load_record, write_record
 from stages.common.settings import read_settings
 from stages.er_cst import records
 from stages.er_cst.board import generated_board
-from stages.er_cst.custody import checkpoint
-from stages.er_cst.fit import fit_arm
-from stages.er_cst.precheck import certify
-from stages.er_cst.score import score
+from stages.er_cst.fits import certify, fit_arm
+from stages.er_cst.score import checkpoint, score
 from stages.er_cst.settings import PROTOCOL, Settings, Shape, Sizes
 from stages.r12.settings import Trunk
 from tests.stages import tiny

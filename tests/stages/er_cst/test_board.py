@@ -10,14 +10,12 @@ from msgspec.structs import replace
 
 from runner import Job
 from schemas.errors import Invalid
-from stages.er_cst import generate as generator
-from stages.er_cst import splits
-from stages.er_cst.board import generated_board, pinned_board
-from stages.er_cst.disjoint import prove
-from stages.er_cst.generate import COMPOSITIONS, Family, generate, render
+from stages.er_cst import board as stages
+from stages.er_cst import generator
+from stages.er_cst.board import by_family, generated_board, pinned_board, prove
+from stages.er_cst.generator import COMPOSITIONS, Family, generate, render
+from stages.er_cst.records import SPLITS, Row, outcome
 from stages.er_cst.settings import Sizes
-from stages.er_cst.splits import by_family
-from stages.er_cst.task import SPLITS, Row, outcome
 
 SIZES = Sizes(32, 32, 32)
 ROWS = {split: list(generate(7, split, 32)) for split in SPLITS}
@@ -198,7 +196,7 @@ def test_a_scored_split_needs_every_depth():
 
 @pytest.mark.parametrize("limit, fault", [("MAX_ROWS", "at most 9 rows"), ("MAX_FILE", "no file")])
 def test_a_split_past_a_limit_is_refused(tmp_path, monkeypatch, limit, fault):
-    monkeypatch.setattr(splits, limit, 9)
+    monkeypatch.setattr(stages, limit, 9)
     with pytest.raises(Invalid, match=fault):
         pinned(tmp_path)
 

@@ -4,11 +4,9 @@ from itertools import chain, product
 from msgspec.structs import replace
 
 from stages.common.rows import load_record
-from stages.er_cst.controls import ablated, deranged, lessons
-from stages.er_cst.fit import minibatches
-from stages.er_cst.generate import Family, generate, render
-from stages.er_cst.records import ARMS, FITTED, WEIGHTS, Fitted
-from stages.er_cst.task import order_of, supervision
+from stages.er_cst.fits import ablated, deranged, lessons, minibatches
+from stages.er_cst.generator import Family, generate, render
+from stages.er_cst.records import ARMS, FITTED, WEIGHTS, Fitted, order_of, supervision
 from tests.stages.er_cst.conftest import FULL
 
 ROWS = list(generate(3, "train", 400))

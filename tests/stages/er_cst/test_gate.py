@@ -17,12 +17,22 @@ from runner import Job
 from schemas.errors import Damaged, Error, Invalid, Refused
 from stages.common.rows import write_record, write_rows
 from stages.er_cst import assessor
-from stages.er_cst.custody import checkpoint
+from stages.er_cst.fits import certify
 from stages.er_cst.gate import gate, pilot
-from stages.er_cst.precheck import certify
-from stages.er_cst.records import ABLATED, ARMS, DERANGED, FITTED, TREATMENT, WEIGHTS
+from stages.er_cst.records import (
+    ABLATED,
+    ARMS,
+    DERANGED,
+    FITTED,
+    MOTOR_TABLE,
+    PACKET,
+    POINTERS,
+    READER_TABLE,
+    TREATMENT,
+    WEIGHTS,
+)
+from stages.er_cst.score import checkpoint
 from stages.er_cst.settings import Shape
-from stages.er_cst.task import MOTOR_TABLE, PACKET, POINTERS, READER_TABLE
 from tests.stages.er_cst.conftest import FULL
 from tests.stages.er_cst.world import LOG, evidence, opening
 

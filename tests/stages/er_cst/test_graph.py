@@ -16,10 +16,9 @@ from cas import Store
 from schemas.canonical import decode, encode, sha256
 from schemas.jobs import Receipt
 from stages.common.template import with_values
-from stages.er_cst.generate import generate
-from stages.er_cst.records import ARMS
+from stages.er_cst.generator import generate
+from stages.er_cst.records import ARMS, SPLITS
 from stages.er_cst.settings import Thresholds
-from stages.er_cst.task import SPLITS
 
 pytestmark = pytest.mark.xdist_group("er-cst")
 

@@ -8,13 +8,11 @@ from msgspec.structs import replace
 
 from runner import Job
 from schemas.errors import Error
-from stages.er_cst import features
-from stages.er_cst.fit import minibatches
-from stages.er_cst.generate import generate
-from stages.er_cst.machine import Machine
+from stages.er_cst.fits import minibatches
+from stages.er_cst.generator import generate
+from stages.er_cst.records import MOTOR_TABLE, PACKET, POINTERS, supervision
 from stages.er_cst.settings import Shape
-from stages.er_cst.system import System, disagreement, loss
-from stages.er_cst.task import MOTOR_TABLE, PACKET, POINTERS, supervision
+from stages.er_cst.system import Machine, System, disagreement, loss, read_words
 from stages.r12 import modules
 from stages.r12.settings import Trunk
 from stages.r12.trunk import LoadedTrunk, load_trunk
@@ -35,7 +33,7 @@ def trunk(model):
 
 @pytest.fixture(scope="module")
 def texts(trunk):
-    return features.read(trunk, ROWS, quiet)
+    return read_words(trunk, ROWS, quiet)
 
 
 @pytest.fixture(scope="module")
@@ -116,7 +114,7 @@ def test_the_late_query_and_the_program_cannot_bear_on_each_other(system, texts)
 
 def test_neighbours_and_padding_change_nothing(system, trunk, texts):
     row = min(ROWS, key=lambda row: len(row.program.split()))
-    alone = system.logits([row], features.read(trunk, [row], quiet), "float32")
+    alone = system.logits([row], read_words(trunk, [row], quiet), "float32")
     for name, scores in system.logits([row, *ROWS], texts, "float32").items():
         size = alone[name].shape[-1]
         torch.testing.assert_close(scores[:1, :, :size], alone[name], atol=1e-4, rtol=1e-4)
@@ -125,7 +123,7 @@ def test_neighbours_and_padding_change_nothing(system, trunk, texts):
 
 def test_a_word_has_its_own_tokens_its_line_and_its_place(trunk):
     row = replace(ROWS[0], program="é\tzq  ab\r\n\n 日本 ab ba", query="?")
-    words = features.read(trunk, [row], quiet)[row.program]
+    words = read_words(trunk, [row], quiet)[row.program]
     assert (words.line.tolist(), words.place.tolist()) == ([0, 0, 0, 2, 2, 2], [0, 1, 2] * 2)
     equal = torch.cdist(words.embeddings, words.embeddings) < 1e-3
     assert equal.triu(1).nonzero().tolist() == [[2, 4]]
@@ -175,7 +173,7 @@ def test_the_first_updates_at_the_full_size(tmp_path):
     system.machine.learn(FULL.fit.motor, FULL.fit.reader)
 
     rows, how, dtype = list(generate(0, "train", 32)), FULL.fit.compiler, FULL.trunk.dtype
-    texts = features.read(trunk, rows, quiet)
+    texts = read_words(trunk, rows, quiet)
     losses = modules.fit(
         Job(tmp_path),
         "Loss",

@@ -4,7 +4,7 @@ from functools import cache
 
 from schemas.canonical import encode
 from stages.terminal_state.generator import generate
-from stages.terminal_state.packet import Shape
+from stages.terminal_state.records import Shape
 from stages.terminal_state.settings import Generated
 
 SHAPE = Shape(slots=5, types=3, values=6, relations=2, edge_cap=3)

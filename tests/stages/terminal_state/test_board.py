@@ -12,10 +12,19 @@ from runner import Job
 from schemas.errors import Invalid
 from stages.common.rows import load_rows
 from stages.terminal_state import board
-from stages.terminal_state.edits import VERBS, Edit, command_text, execute, world_text
-from stages.terminal_state.generator import generate
-from stages.terminal_state.packet import Packet, Query, Shape, answer, violations
-from stages.terminal_state.records import Key, Lesson, Ordering, command_of, world_of
+from stages.terminal_state.generator import VERBS, Edit, command_text, execute, generate, world_text
+from stages.terminal_state.records import (
+    Key,
+    Lesson,
+    Ordering,
+    Packet,
+    Query,
+    Shape,
+    answer,
+    command_of,
+    violations,
+    world_of,
+)
 from stages.terminal_state.settings import Generated
 from tests.stages.terminal_state.parts import SHAPE, board_text, sets
 

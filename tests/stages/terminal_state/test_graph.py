@@ -18,8 +18,8 @@ from schemas.jobs import Receipt
 from stages.common.rows import write_rows
 from stages.common.template import with_values
 from stages.r12.settings import Trunk
+from stages.terminal_state.fits import precheck
 from stages.terminal_state.settings import Geometry
-from stages.terminal_state.steps import precheck
 from tests.stages import tiny
 from tests.stages.terminal_state.parts import SHAPE, board_text, sets
 

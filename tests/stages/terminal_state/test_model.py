@@ -13,12 +13,20 @@ from stages.common.settings import read_settings
 from stages.r12 import modules
 from stages.r12.settings import Fit, Trunk
 from stages.r12.trunk import load_trunk
-from stages.terminal_state import board, fitting, steps
-from stages.terminal_state.fields import brier, harden, one_hot
-from stages.terminal_state.network import SlotNetwork
-from stages.terminal_state.packet import Packet, Shape, violations
-from stages.terminal_state.records import CEILING, FITTED, PARTS, TERMINALS, Fitted, Ordering
+from stages.terminal_state import board, fits, system
+from stages.terminal_state.records import (
+    CEILING,
+    FITTED,
+    PARTS,
+    TERMINALS,
+    Fitted,
+    Ordering,
+    Packet,
+    Shape,
+    violations,
+)
 from stages.terminal_state.settings import Compiler, Geometry, Settings
+from stages.terminal_state.system import SlotNetwork, brier, harden, one_hot
 from stages.terminal_state.template import write
 from tests.stages import tiny
 from tests.stages.terminal_state.parts import SHAPE, sets
@@ -86,7 +94,7 @@ def test_a_row_depends_on_its_own_packet_and_text_alone():
     short, long = torch.randn(12, 8, generator=torch.Generator().manual_seed(0)).split([3, 9])
 
     def first(texts, packets):
-        logits = compiler(*fitting.padded(texts), one_hot(packets, SHAPE, CPU))
+        logits = compiler(*system.padded(texts), one_hot(packets, SHAPE, CPU))
         return torch.cat([z[0].flatten() for z in logits.values()])
 
     alone = first([short], PACKETS[:1])
@@ -98,15 +106,15 @@ def test_a_row_depends_on_its_own_packet_and_text_alone():
 def test_residuals_come_back_in_the_order_of_their_texts(tmp_path):
     trunk = load_trunk(tiny.write("llama", tmp_path), Trunk("LlamaForCausalLM", "float32", 2))
     texts = ["copy A to B. halt.", "halt.", "copy A to B. halt.", "root C."]
-    fitting.save_residuals(fitting.residuals_of(Job(tmp_path), trunk, texts), tmp_path / "saved")
-    for text, found in zip(texts, fitting.load_residuals(tmp_path / "saved"), strict=True):
+    system.save_residuals(system.residuals_of(Job(tmp_path), trunk, texts), tmp_path / "saved")
+    for text, found in zip(texts, system.load_residuals(tmp_path / "saved"), strict=True):
         alone, _ = trunk.residuals([trunk.encode([text])[0].ids])
         torch.testing.assert_close(found, alone[0], atol=1e-4, rtol=1e-4)
 
 
 def test_a_fit_follows_its_seeds_and_its_initial_packets_and_nothing_else(tmp_path):
     texts = torch.randn(48, 3, 8, generator=torch.Generator().manual_seed(0))
-    fitting.save_residuals([*texts], tmp_path / steps.RESIDUALS)
+    system.save_residuals([*texts], tmp_path / fits.RESIDUALS)
     write_rows(tmp_path / "targets", PACKETS[:48])
     write_rows(tmp_path / "orderings", [Ordering(11, 48, 72), Ordering(12, 72, 96)])
     true = [packet for one in sets() for packet in one.initials]
@@ -116,7 +124,7 @@ def test_a_fit_follows_its_seeds_and_its_initial_packets_and_nothing_else(tmp_pa
         write_rows(tmp_path / "initials", initials)
         inputs = tmp_path / "initials", tmp_path, tmp_path / "targets", tmp_path / "orderings"
         job = Job(tmp_path / "out", shard=shard)
-        steps.fit_compiler.function(job, *inputs, shape=SHAPE, how=how, dtype="float32", batch=16)
+        fits.fit_compiler.function(job, *inputs, shape=SHAPE, how=how, dtype="float32", batch=16)
         assert len(load_rows(job.out / TERMINALS, Packet)) == 24
         return load_record(job.out / FITTED, Fitted)
 
@@ -147,17 +155,17 @@ def first_updates(folder):
     data = run("board", board.split, None, shape=s.packet, data_seeds=(11,), **how)
     inputs = model, data / board.LESSONS, data / board.WORLDS
     how = {"trunk": s.trunk, "shape": s.packet, "how": brief(s.reader)}
-    reader = run("reader", steps.read_worlds, *inputs, **how)
-    commands = run("commands", steps.encode_commands, model, data / board.COMMANDS, trunk=s.trunk)
+    reader = run("reader", fits.read_worlds, *inputs, **how)
+    commands = run("commands", fits.encode_commands, model, data / board.COMMANDS, trunk=s.trunk)
     arms = {
-        "autonomous": (reader / steps.INITIALS, s.trunk.dtype),
+        "autonomous": (reader / fits.INITIALS, s.trunk.dtype),
         "oracle": (data / board.ORACLE, s.trunk.dtype),
-        "replica": (reader / steps.INITIALS, s.replication.dtype),
+        "replica": (reader / fits.INITIALS, s.replication.dtype),
     }
     for arm, (initials, dtype) in arms.items():
         inputs = initials, commands, data / board.TARGETS, data / board.ORDERINGS
         how = {"how": brief(s.compiler), "dtype": dtype, "batch": s.evaluation.batch}
-        out = run(arm, steps.fit_compiler, *inputs, shape=s.packet, **how)
+        out = run(arm, fits.fit_compiler, *inputs, shape=s.packet, **how)
         fit, parts = load_record(out / FITTED, Fitted), load_record(reader / PARTS, dict[str, int])
         assert len(fit.losses) == 3 and all(0 < loss < 1 for loss in fit.losses)
         assert fit.parameters + sum(parts.values()) < CEILING

@@ -7,10 +7,8 @@ from msgspec.structs import replace
 
 from stages.terminal_state import gate
 from stages.terminal_state.marking import Tally, agreement, mark
-from stages.terminal_state.packet import Packet, Query
-from stages.terminal_state.records import CEILING, Fitted, Key, Mark, Run
-from stages.terminal_state.replication import finding
-from stages.terminal_state.score import Summary
+from stages.terminal_state.records import CEILING, Fitted, Key, Mark, Packet, Query, Run
+from stages.terminal_state.score import Summary, finding
 from stages.terminal_state.settings import Thresholds
 from tests.stages.terminal_state.parts import SHAPE, sets
 

@@ -1,4 +1,4 @@
-"""Makes a board from a seed. `disjoint` proves from the rows what the construction intends."""
+"""Makes a board from a seed. `board.prove` shows from the rows what the construction intends."""
 
 import random
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import asdict
 
-from stages.er_cst.task import (
+from stages.er_cst.records import (
     DEPTHS,
     LINES,
     ORDERS,

@@ -9,7 +9,6 @@ from schemas.errors import Invalid
 from stages.common.rows import load_rows, write_record, write_rows
 from stages.lm.settings import Dtype
 from stages.r12.settings import Trunk
-from stages.terminal_state.packet import Packet, Shape
 from stages.terminal_state.records import (
     CEILING,
     FITTED,
@@ -20,14 +19,16 @@ from stages.terminal_state.records import (
     Fitted,
     Lesson,
     Ordering,
+    Packet,
     Run,
+    Shape,
     command_of,
     world_of,
 )
 from stages.terminal_state.settings import Compiler, Geometry, Reader
 
 if TYPE_CHECKING:
-    from stages.terminal_state.fields import Fields
+    from stages.terminal_state.system import Fields
 
 RESIDUALS, WEIGHTS = "residuals.safetensors", "weights.safetensors"
 
@@ -49,7 +50,7 @@ def precheck(
 
     from stages.r12.modules import count
     from stages.r12.trunk import load_trunk
-    from stages.terminal_state.network import SlotNetwork
+    from stages.terminal_state import system
 
     loaded = load_trunk(model, trunk)
     every = [lesson.world for lesson in load_rows(lessons, Lesson)]
@@ -59,8 +60,10 @@ def precheck(
         raise Invalid("the model's tokenizer finds no token in a text of the board; correct it")
     loaded.residuals([max(ids, key=len)])
     with torch.device("meta"):
-        total = count(loaded.network) + count(SlotNetwork(shape, reader, loaded.width, edits=False))
-        total += count(SlotNetwork(shape, compiler, loaded.width, edits=True))
+        total = count(loaded.network) + count(
+            system.SlotNetwork(shape, reader, loaded.width, edits=False)
+        )
+        total += count(system.SlotNetwork(shape, compiler, loaded.width, edits=True))
     if total >= CEILING:
         raise Invalid(
             f"trunk, reader and compiler have {total:,} parameters, and must stay below "
@@ -75,25 +78,24 @@ def read_worlds(
     """Fit the reader, and write the hard packet that it makes of each of the compiler's WORLDs."""
     from stages.r12 import modules
     from stages.r12.trunk import load_trunk
-    from stages.terminal_state import fields, fitting
-    from stages.terminal_state.network import SlotNetwork
+    from stages.terminal_state import system
 
     loaded, taught = load_trunk(model, trunk), load_rows(lessons, Lesson)
     texts = [lesson.world for lesson in taught] + load_rows(worlds, str)
-    residuals = fitting.residuals_of(job, loaded, texts)
+    residuals = system.residuals_of(job, loaded, texts)
     reader = modules.seeded(
-        lambda: SlotNetwork(shape, how.geometry, loaded.width, edits=False), how.seed
+        lambda: system.SlotNetwork(shape, how.geometry, loaded.width, edits=False), how.seed
     )
 
     def forward(rows: Sequence[int]) -> "Fields":
         with modules.autocast(trunk.dtype):
-            logits: Fields = reader(*fitting.padded([residuals[row] for row in rows]))
+            logits: Fields = reader(*system.padded([residuals[row] for row in rows]))
         return logits
 
     targets = [lesson.initial for lesson in taught]
-    fitting.learn(job, "Loss of the WORLD reader", reader, forward, targets, how, how.seed)
-    read = fitting.infer(forward, range(len(taught), len(texts)), how.batch)
-    write_rows(job.out / INITIALS, (packet for z in read for packet in fields.harden(z, shape)))
+    system.learn(job, "Loss of the WORLD reader", reader, forward, targets, how, how.seed)
+    read = system.infer(forward, range(len(taught), len(texts)), how.batch)
+    write_rows(job.out / INITIALS, (packet for z in read for packet in system.harden(z, shape)))
     modules.save(reader, job.out / WEIGHTS)
     parts = {"frozen trunk": modules.count(loaded.network), "WORLD reader": modules.count(reader)}
     write_record(job.out / PARTS, parts)
@@ -103,10 +105,10 @@ def read_worlds(
 def encode_commands(job: Job, model: Path, commands: Path, *, trunk: Trunk) -> None:
     """Once, for all fits."""
     from stages.r12.trunk import load_trunk
-    from stages.terminal_state import fitting
+    from stages.terminal_state import system
 
-    residuals = fitting.residuals_of(job, load_trunk(model, trunk), load_rows(commands, str))
-    fitting.save_residuals(residuals, job.out / RESIDUALS)
+    residuals = system.residuals_of(job, load_trunk(model, trunk), load_rows(commands, str))
+    system.save_residuals(residuals, job.out / RESIDUALS)
 
 
 @stage
@@ -127,31 +129,30 @@ def fit_compiler(
     The arms differ in `initials` alone.
     """
     from stages.r12 import modules
-    from stages.terminal_state import fields, fitting
-    from stages.terminal_state.network import SlotNetwork
+    from stages.terminal_state import system
 
     run: Run = how.runs[job.shard]
-    packets, residuals = load_rows(initials, Packet), fitting.load_residuals(commands / RESIDUALS)
+    packets, residuals = load_rows(initials, Packet), system.load_residuals(commands / RESIDUALS)
     compiler = modules.seeded(
-        lambda: SlotNetwork(shape, how.geometry, residuals[0].shape[1], edits=True),
+        lambda: system.SlotNetwork(shape, how.geometry, residuals[0].shape[1], edits=True),
         run.architecture_seed,
     )
     start = modules.digest(compiler)
 
     def forward(rows: Sequence[int]) -> "Fields":
-        initial = fields.one_hot([packets[world_of(row)] for row in rows], shape, modules.device())
-        command = fitting.padded([residuals[command_of(row)] for row in rows])
+        initial = system.one_hot([packets[world_of(row)] for row in rows], shape, modules.device())
+        command = system.padded([residuals[command_of(row)] for row in rows])
         with modules.autocast(dtype):
             logits: Fields = compiler(*command, initial)
         return logits
 
     title, terminals = f"Loss of the compiler, run {run}", load_rows(targets, Packet)
-    losses = fitting.learn(
+    losses = system.learn(
         job, title, compiler, forward, terminals, how, run.data_seed, how.stream_position
     )
     [mine] = (each for each in load_rows(orderings, Ordering) if each.data_seed == run.data_seed)
-    batches = list(fitting.infer(forward, range(mine.start, mine.stop), batch))
-    write_rows(job.out / TERMINALS, (packet for z in batches for packet in fields.harden(z, shape)))
-    fitting.save_logits(batches, job.out / LOGITS)
+    batches = list(system.infer(forward, range(mine.start, mine.stop), batch))
+    write_rows(job.out / TERMINALS, (packet for z in batches for packet in system.harden(z, shape)))
+    system.save_logits(batches, job.out / LOGITS)
     modules.save(compiler, job.out / WEIGHTS)
     write_record(job.out / FITTED, Fitted(run, modules.count(compiler), start, losses))
