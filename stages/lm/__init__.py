@@ -9,3 +9,7 @@ from collections.abc import Callable
 Progress = Callable[[int, int], None]
 # Where some characters of a text start and stop.
 Span = tuple[int, int]
+
+
+def overlap(one: Span, other: Span) -> bool:
+    return one[0] < other[1] and other[0] < one[1]

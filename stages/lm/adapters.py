@@ -11,7 +11,7 @@ from safetensors.torch import save as serialize
 
 from schemas.canonical import encode
 from schemas.errors import Invalid
-from stages.lm.settings import Lora
+from stages.lm.settings import LORA_VARIANTS, Lora
 
 CONFIG = "adapter_config.json"
 WEIGHTS = "adapter_model.safetensors"
@@ -99,8 +99,7 @@ def attach(network: Any, folder: Path) -> PeftModel:
     plain = {f"base_model.model.{name}.lora_{half}.weight" for name in modules for half in "AB"}
     if strays := stored ^ plain:
         raise Invalid(f"the adapter and the model disagree about {min(strays)}; {advice}")
-    # These change the arithmetic but not the weights' names, and `save` would drop them.
-    for option in ("use_rslora", "rank_pattern", "alpha_pattern", "alora_invocation_tokens"):
+    for option in LORA_VARIANTS:
         if getattr(wrapped.peft_config["default"], option, None):
             raise Invalid(f"the adapter sets {option}; use plain LoRA")
     return wrapped

@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import TemplateError
 
 from schemas.errors import Invalid
-from stages.lm import Span
+from stages.lm import Span, overlap
 from stages.lm.settings import Host
 
 _SLOT = "\ue000slot\ue000"
@@ -46,7 +46,7 @@ class Chat:
             return list(self.prompt(text))
         first, last = (len(self._before) + edge for edge in hidden)
         encoded = self._encode(self._before, text, self._after)
-        return [None if start < last and first < end else token for token, (start, end) in encoded]
+        return [None if overlap(span, (first, last)) else token for token, span in encoded]
 
     def answer(self, text: str) -> list[int]:
         """What the model should generate to give `text`: its tokens and the end of the turn."""

@@ -44,9 +44,8 @@ def _forwards(network: Any, longest: int) -> Iterator[tuple[Any, Forward]]:
         if torch.is_grad_enabled() and any(weight.requires_grad for weight in layer.parameters()):
             kernels = False
         for module in layer.modules():
-            if forward := (kernels and cuda.replacement(module, longest)) or _differentiable(
-                module
-            ):
+            kernel = cuda.replacement(module, longest) if kernels else None
+            if forward := kernel or _differentiable(module):
                 yield module, forward
 
 

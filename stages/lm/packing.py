@@ -96,8 +96,10 @@ def _packable(network: Any) -> bool:
 def _packed(network: Any, rows: Sequence[Tokens], keep: Tensor) -> Iterator[dict[str, Any]]:
     """The arguments of a forward pass over `rows` that is read at the positions `keep`."""
     if not _packable(network):
+        [row] = rows
+        inputs = masked(network, rows, 0) if None in row else {"input_ids": send(rows, network)}
         with sdpa_kernel(KERNELS):
-            yield masked(network, rows, 0) | {"use_cache": False}
+            yield inputs | {"use_cache": False}
         return
     lengths = _lengths(network, rows)
     seen = [(token, at) for row in rows for at, token in enumerate(row) if token is not None]

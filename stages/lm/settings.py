@@ -20,6 +20,8 @@ Weight = Annotated[float, Meta(ge=0, le=1000)]
 # A model class of transformers, such as "LlamaForCausalLM". No other class is tried.
 Loader = Annotated[str, Meta(pattern=r"\A[A-Z][A-Za-z0-9_]*\Z")]
 Dtype = Literal["bfloat16", "float32"]
+# Options of an adapter that change its arithmetic but not its weights' names. Saving drops them.
+LORA_VARIANTS = ("use_rslora", "rank_pattern", "alpha_pattern", "alora_invocation_tokens")
 
 
 class Host(Frozen, frozen=True):

@@ -10,7 +10,7 @@ from stages.pcf1.custody import AUTHORIZATION
 from stages.pcf1.records import ARMS, LINEAGES, Authorization
 from stages.pcf1.settings import Thresholds
 from stages.revision.records import RESULTS, Result
-from stages.revision.tally import Tally, least
+from stages.revision.tally import Tally, at_least, least
 
 
 @stage
@@ -47,11 +47,7 @@ def _capability(results: Sequence[Result], thresholds: Thresholds) -> list[Check
             **no_loss("commit", "revision"),
         },
     }
-    return [
-        Check(name, found, ">=", needed, group=conjunct)
-        for conjunct, checks in conjuncts.items()
-        for name, (found, needed) in checks.items()
-    ]
+    return at_least(conjuncts)
 
 
 def _custody(results: Sequence[Result], authorization: Authorization) -> list[Check]:

@@ -9,8 +9,8 @@ from stages.lm.settings import Decoding, Host, Lora
 from stages.pcf1 import chain
 from stages.pcf1.commit import is_fitted
 from stages.pcf1.settings import Commit
+from stages.revision import snapshot
 from stages.revision.records import Source
-from stages.revision.snapshot import check_model, longest, tokenizer_of
 
 
 @stage
@@ -20,10 +20,12 @@ def precheck(
     receipts: Path,
     train: Path,
     board: Path,
+    sources: Path,
     *,
     host: Host,
     lora: Lora,
     commit: Commit,
+    prompts: list[str],
     draft: Decoding,
     final: Decoding,
     cuda_torch: str | None,
@@ -36,8 +38,11 @@ def precheck(
     if not any(is_fitted(commit.split_seed, row.identity) for row in load_rows(train, Source)):
         raise Invalid("no training identity is in the commit's 80% part; add rows to the banks")
 
-    context = check_model(model, host, lora, (draft, final), cuda_torch)
-    prompt = longest(tokenizer_of(model), host, (row.problem for row in load_rows(board, Source)))
+    context = snapshot.check_model(model, host, lora, (draft, final), cuda_torch)
+    tokenizer = snapshot.tokenizer_of(model)
+    second = snapshot.longest_second_pass(tokenizer, host, prompts, load_rows(sources, Source))
+    snapshot.check_room(second, draft, final, context)
+    prompt = snapshot.longest(tokenizer, host, (row.problem for row in load_rows(board, Source)))
     room = min(commit.fit.context, context or commit.fit.context)
     if prompt + final.max_new_tokens > room:
         raise Invalid(

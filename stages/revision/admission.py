@@ -74,8 +74,9 @@ def admission(
     rows = [Presentation(lesson.prompt, lesson.target) for lesson in taught]
     adapter = job.scratch / "adapter"
     brief = replace(recipe, updates=UPDATES, accumulation=ACCUMULATION)
+    before = trials.ups(loaded)
     done = fit_lora(loaded, rows, lora, brief, adapter, job.progress)
-    require("gradients reach all of the adapter and nothing else", trials.learns(loaded))
+    require("gradients reach all of the adapter and nothing else", trials.learns(loaded, before))
     require("a saved adapter is restored exactly", trials.restores(loaded, adapter, rows[0]))
     require("the loss is on target tokens only", trials.masks(loaded, rows[:2], recipe.context))
     for decoding in {each.engine: each for each in (draft, final)}.values():

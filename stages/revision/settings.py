@@ -22,6 +22,11 @@ class Jobs(Frozen, frozen=True):
     shard: Compute
     grading: Compute
 
+    @property
+    def cuda_torch(self) -> str | None:
+        """torch's version, if a job that decodes gets a GPU. Mechanics does, with a fit's share."""
+        return installed("torch") if self.fit.gpus or self.shard.gpus else None
+
 
 def installed(name: str) -> str | None:
     """The version of a distribution."""

@@ -3,11 +3,14 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from schemas.errors import Invalid
-from stages.lm.settings import Decoding, Host, Lora
+from stages.lm.settings import LORA_VARIANTS, Decoding, Host, Lora
+from stages.revision.prompts import fill
+from stages.revision.records import Source
 
 # The engine's own limits, which cannot be imported without torch.
 FAST_ARCHITECTURES = ("llama", "ministral3", "olmo2", "qwen3")
@@ -24,8 +27,7 @@ def check_model(
     `cuda_torch` is torch's version if jobs get a GPU.
     """
     _check_files(model)
-    config = _json(model / "config.json")
-    language = config.get("text_config") or config
+    config, language = _configs(model)
     if host.loader not in (named := config.get("architectures") or [host.loader]):
         raise Invalid(f"host.loader is {host.loader}, but the model is {named}; write that class")
     if lora.layers > (depth := language.get("num_hidden_layers", lora.layers)):
@@ -34,6 +36,52 @@ def check_model(
         _check_engine(language.get("model_type"), cuda_torch)
     context: int | None = language.get("max_position_embeddings")
     return context
+
+
+def check_room(
+    prompt: int, draft: Decoding, final: Decoding, context: int | None, limit: str = ""
+) -> None:
+    """Raises Invalid unless a second pass fits `context`: the model's, or the setting `limit`."""
+    if context and prompt + draft.max_new_tokens + final.max_new_tokens > context:
+        whose, cure = (limit, f"raise {limit}, ") if limit else ("the model's context", "")
+        raise Invalid(
+            f"the longest prompt (about {prompt} tokens), a draft of {draft.max_new_tokens} and an "
+            f"answer of {final.max_new_tokens} exceed {whose} of {context}; {cure}remove "
+            "the longest problems or lower `max_new_tokens`"
+        )
+
+
+def check_warm_start(folder: Path, model: Path, lora: Lora) -> None:
+    """Raises Invalid unless `folder` holds the adapter that `lora` describes. Widths go unread."""
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        options = dict(json.loads((folder / "adapter_config.json").read_bytes()))
+        with safe_open(folder / "adapter_model.safetensors", "numpy") as file:
+            names = list(file.keys())
+    except (OSError, TypeError, ValueError, SafetensorError):
+        raise Invalid(
+            "warm_start is no LoRA adapter; pin a folder with adapter_config.json and "
+            "adapter_model.safetensors"
+        ) from None
+    if (found := (options.get("r"), options.get("lora_alpha"))) != (lora.rank, lora.alpha):
+        raise Invalid(
+            f"warm_start has rank {found[0]} and alpha {found[1]}, but [lora] has "
+            f"{lora.rank} and {lora.alpha}; make them agree"
+        )
+    for option in filter(options.get, LORA_VARIANTS):
+        raise Invalid(f"warm_start sets {option}; use plain LoRA")
+    language = _configs(model)[1]
+    if language.get("model_type") in FAST_ARCHITECTURES:  # whose modules' names are known
+        depth = language["num_hidden_layers"]
+        wanted = product(range(depth - lora.layers, depth), "qkvo", "AB")
+        ends = {"{}.self_attn.{}_proj.lora_{}.weight".format(*parts) for parts in wanted}
+        if strays := ends ^ {name.rpartition(".layers.")[2] for name in names}:
+            raise Invalid(
+                f"warm_start {'lacks' if min(strays) in ends else 'has'} layers.{min(strays)}; it "
+                f"must adapt just the attention projections of the last {lora.layers} layers, so "
+                "correct lora.layers or pin another adapter"
+            )
 
 
 def tokenizer_of(model: Path) -> Any:
@@ -52,6 +100,19 @@ def longest(tokenizer: Any, host: Host, texts: Iterable[str]) -> int:
     """About how many tokens the longest of these prompts has."""
     turns = [f"{host.system or ''}\n{text}" for text in texts]
     return _TEMPLATE_TOKENS + max(map(len, tokenizer.encode_batch(turns)))
+
+
+def longest_second_pass(
+    tokenizer: Any, host: Host, prompts: Sequence[str], sources: Sequence[Source]
+) -> int:
+    """The same for each of `prompts` around each problem, before the draft is put in."""
+    return longest(tokenizer, host, (fill(p, row.problem, "") for p in prompts for row in sources))
+
+
+def _configs(model: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The whole model's, and its language model's."""
+    config = _json(model / "config.json")
+    return config, config.get("text_config") or config
 
 
 def _check_files(model: Path) -> None:

@@ -5,6 +5,7 @@ from decimal import Decimal
 from fractions import Fraction
 from math import ceil
 
+from runner import Check
 from stages.banks import DOMAINS
 from stages.revision.records import Result
 
@@ -14,6 +15,15 @@ Sides = dict[str, tuple[int, int]]  # by the name of a check: what was found, an
 def least(share: Decimal, among: set[str]) -> int:
     """The fewest identities that make up this share."""
     return ceil(Fraction(share) * len(among))
+
+
+def at_least(conditions: dict[str, Sides]) -> list[Check]:
+    """A gate's checks, grouped by condition."""
+    return [
+        Check(name, found, ">=", needed, group=condition)
+        for condition, sides in conditions.items()
+        for name, (found, needed) in sides.items()
+    ]
 
 
 class Tally:

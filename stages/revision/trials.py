@@ -34,11 +34,22 @@ def serializes(model: Model, prompt: str) -> bool:
     return text in shown and PROBLEM in shown and DRAFT in shown
 
 
-def learns(model: Model) -> bool:
-    """Call after a new adapter's fit: its B matrices start at zero, so gradients moved them."""
-    weights = dict(model.network.named_parameters())
-    trained = {id(weight) for weight in weights.values() if weight.requires_grad}
-    moved = [bool(weight.any()) for name, weight in weights.items() if ".lora_B." in name]
+def ups(model: Model) -> dict[str, torch.Tensor]:
+    """Copies of the adapter's B matrices; none if there is no adapter."""
+    named = model.network.named_parameters()
+    return {name: weight.detach().clone() for name, weight in named if ".lora_B." in name}
+
+
+def learns(model: Model, before: dict[str, torch.Tensor]) -> bool:
+    """Whether a fit moved every B matrix from its `ups` before it, or from a new adapter's zeros.
+
+    Weight decay only shrinks a weight, so growth shows a gradient.
+    """
+    trained = {id(weight) for weight in model.network.parameters() if weight.requires_grad}
+    moved = [
+        bool((up.abs() > before[name].abs()).any() if before else up.any())
+        for name, up in ups(model).items()
+    ]
     return trained == set(map(id, adapters.parameters(model.network))) and any(moved) and all(moved)
 
 

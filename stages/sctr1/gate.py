@@ -6,7 +6,7 @@ from pathlib import Path
 from runner import Check, Job, Table, stage
 from stages.common.rows import load_rows
 from stages.revision.records import RESULTS, Result
-from stages.revision.tally import Tally
+from stages.revision.tally import Tally, at_least
 from stages.sctr1.records import ARMS, ENTRIES, NONTRAINED, Entry
 from stages.sctr1.settings import Thresholds
 
@@ -30,16 +30,10 @@ def gate(job: Job, commit: Path, score: Path, *, thresholds: Thresholds) -> list
         "over_shuffled": tally.margin("selective", "shuffled", thresholds.over_shuffled),
         "no_domain_loss": tally.no_loss("selective", "unchanged"),
     }
-    checks = [
-        Check(name, found, ">=", needed, group=condition)
-        for condition, sides in leads.items()
-        for name, (found, needed) in sides.items()
-    ]
-
     board = {entry.identity for entry in entries}
     covered = {arm: board & {row.identity for row in results if arm in row.grades} for arm in ARMS}
     malformed = sum(entry.commands["selective"] == "malformed" for entry in entries)
-    checks += [
+    complete = [
         Check("identities scored", len(results), "==", len(board), group="complete"),
         *(Check(f"{a} covers", len(covered[a]), "==", len(board), group="complete") for a in ARMS),
         Check("malformed commitments", malformed, "==", 0, group="complete"),
@@ -48,4 +42,4 @@ def gate(job: Job, commit: Path, score: Path, *, thresholds: Thresholds) -> list
     gains = {arm: tally.gain("selective", arm, board) for arm in ARMS if arm != "selective"}
     rows = tuple((arm, f"{gain:+}", points(gain, len(board))) for arm, gain in gains.items())
     job.show(Table("Selective's lead", ("over", "identities", "points"), rows, headline=True))
-    return checks
+    return at_least(leads) + complete

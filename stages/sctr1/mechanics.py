@@ -44,11 +44,6 @@ def mechanics(
         prompts=[prompts.select, prompts.revise],
     ) as (loaded, _, require):
         require(
-            "hiding a draft leaves the problem in view, and nothing of the draft",
-            trials.hides(loaded, prompts.select),
-            "put {draft} on a line of its own in prompts.select",
-        )
-        require(
             "a fit treats a hidden draft as transformers' attention mask does",
             trials.fits_as_masked(loaded, prompts.select),
         )

@@ -1,23 +1,21 @@
 """What `freeze` tries first, without torch, so that no attempt goes on a run that cannot pass."""
 
 from pathlib import Path
-
-from msgspec import Struct
+from typing import Any
 
 from runner import Job, stage
-from schemas.errors import Damaged, Invalid
-from stages.common.rows import load_record, load_rows
-from stages.lm.settings import Decoding, Host, Lora
-from stages.revision.prompts import fill
+from schemas.errors import Invalid
+from stages.common.rows import load_rows
+from stages.lm import overlap
+from stages.lm.settings import Decoding, Host, Lora, Recipe
+from stages.revision import snapshot
+from stages.revision.prompts import draft_span, fill
 from stages.revision.records import Source
-from stages.revision.snapshot import check_model, longest, tokenizer_of
 from stages.sctr1.commands import spell
 from stages.sctr1.settings import Prompts
 
-
-class _Adapter(Struct):
-    r: int
-    lora_alpha: float
+# They start and end in the ways that a tokenizer may join to the prompt's own characters.
+_DRAFTS = ("", "7", "It is.", "(a)\n", "\n\nIt is", " 7 ", "```\nx\n```")
 
 
 @stage
@@ -29,23 +27,25 @@ def precheck(
     *,
     host: Host,
     lora: Lora,
+    recipe: Recipe,
     prompts: Prompts,
     draft: Decoding,
     final: Decoding,
     cuda_torch: str | None,
 ) -> None:
     """Raises Invalid at the first fault. `cuda_torch` is torch's version if jobs get a GPU."""
-    context = check_model(model, host, lora, (draft, final), cuda_torch)
-    tokenizer, rows = tokenizer_of(model), load_rows(sources, Source)
-    texts = (
-        fill(each, row.problem, "") for each in (prompts.select, prompts.revise) for row in rows
-    )
-    prompt = longest(tokenizer, host, texts)
-    if context and prompt + draft.max_new_tokens + final.max_new_tokens > context:
+    context = snapshot.check_model(model, host, lora, (draft, final), cuda_torch)
+    if warm_start:
+        snapshot.check_warm_start(warm_start, model, lora)
+    tokenizer, rows = snapshot.tokenizer_of(model), load_rows(sources, Source)
+    prompt = snapshot.longest_second_pass(tokenizer, host, (prompts.select, prompts.revise), rows)
+    snapshot.check_room(prompt, draft, final, context)
+    # A fit would cut the very draft that its command is about, and more of it before a REVISE.
+    snapshot.check_room(prompt, draft, final, recipe.context, "fit.context")
+    if len({_in_view(tokenizer, prompts.select, each) for each in _DRAFTS}) > 1:
         raise Invalid(
-            f"the longest prompt (about {prompt} tokens), a draft of {draft.max_new_tokens} and an "
-            f"answer of {final.max_new_tokens} exceed the model's context of {context}; remove "
-            "the longest problems or lower `max_new_tokens`"
+            "with this tokenizer, the tokens around {draft} in prompts.select depend on the draft, "
+            "so it cannot be hidden; give it a line of its own, after a word or a single colon"
         )
     for output in (spell(True, ""), spell(False, "1")):
         tokens = tokenizer.encode(output, add_special_tokens=False).ids
@@ -59,21 +59,11 @@ def precheck(
                 f"{output!r} and a stop token are {len(tokens) + 1} tokens, and an arm may write "
                 f"{final.max_new_tokens}; raise arms.decoding.max_new_tokens"
             )
-    if warm_start:
-        _check_adapter(warm_start, lora)
 
 
-def _check_adapter(folder: Path, lora: Lora) -> None:
-    try:
-        (folder / "adapter_model.safetensors").stat()
-        found = load_record(folder / "adapter_config.json", _Adapter)
-    except (OSError, Damaged):
-        raise Invalid(
-            "warm_start is no LoRA adapter; pin a folder with adapter_config.json and "
-            "adapter_model.safetensors"
-        ) from None
-    if (found.r, found.lora_alpha) != (lora.rank, lora.alpha):
-        raise Invalid(
-            f"warm_start has rank {found.r} and alpha {found.lora_alpha:g}, but [lora] has "
-            f"{lora.rank} and {lora.alpha}; make them agree"
-        )
+def _in_view(tokenizer: Any, prompt: str, draft: str) -> tuple[int, ...]:
+    """The tokens that the independent arm can attend to."""
+    text = fill(prompt, "x", draft)
+    hidden, encoded = draft_span(prompt, "x", text), tokenizer.encode(text)
+    pairs = zip(encoded.ids, encoded.offsets, strict=True)
+    return tuple(token for token, span in pairs if not overlap(span, hidden))

@@ -47,7 +47,8 @@ def check(model, *, train=ROWS, mode="working", openings=(), **changes):
     write_rows(folder / "train", train)
     write_rows(folder / "board", ROWS)
     usual = {"host": S.host, "lora": S.lora, "commit": S.commit, "cuda_torch": "2.10.0+cu128"}
-    inputs = model, folder / "evidence", folder / "train", folder / "board"
+    inputs = model, folder / "evidence", folder / "train", folder / "board", folder / "board"
+    usual |= {"prompts": [S.prompts.revise]}
     precheck.function(Job(folder), *inputs, **usual | {"draft": FAST, "final": FAST} | changes)
 
 
@@ -56,6 +57,7 @@ def check(model, *, train=ROWS, mode="working", openings=(), **changes):
     [
         ({"host": tiny.host("llama")}, "the model is .*Mistral3ForConditionalGeneration"),
         ({"lora": Lora(8, 16, tiny.LAYERS + 1)}, "the model has 6 layers"),
+        ({"draft": replace(FAST, max_new_tokens=7400)}, "exceed the model's context of 8192"),
         ({"cuda_torch": "2.6.0+cu124"}, "later torch"),
         ({"train": [r for r in ROWS if not is_fitted(S.commit.split_seed, r.identity)]}, "80%"),
     ],

@@ -4,10 +4,11 @@ import sys
 from decimal import Decimal
 
 import pytest
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from cas import Store
 from schemas.errors import Invalid
+from stages.common.inputs import Compute
 from stages.common.settings import parse_settings, read_settings
 from stages.common.template import with_values
 from stages.sctr1.records import ARMS, FITTED
@@ -92,6 +93,12 @@ def test_it_plans_without_torch_once_its_inputs_are_in_the_store(tmp_path, olmo)
     assert "arm_independent" in done.stdout
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "stages.sctr1.gate" in imported and "torch" not in imported
+
+
+@pytest.mark.parametrize("fit, shard", [(0, 0), (1, 0), (0, 1)])
+def test_the_precheck_hears_of_torch_if_any_job_decodes_on_a_gpu(fit, shard):
+    jobs = replace(S.compute, fit=Compute(gpus=fit), shard=Compute(gpus=shard))
+    assert bool(jobs.cuda_torch) == bool(fit or shard)
 
 
 def test_fast_changes_only_the_engine(tmp_path):
