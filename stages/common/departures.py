@@ -22,10 +22,12 @@ def departures(protocol: object, here: object, *, ignore: Collection[str] = ()) 
     return [(name, str(before), str(after)) for name, before, after in sides if before != after]
 
 
-def departures_from(protocol: Path, here: object) -> list[Departure]:
+def departures_from(
+    protocol: Path, here: object, *, ignore: Collection[str] = ()
+) -> list[Departure]:
     """Compare an experiment's settings with the file that holds its protocol's."""
     theirs = read_settings(protocol, type(here))
-    return departures(theirs, here, ignore=("name", "source", "fetch", "compute"))
+    return departures(theirs, here, ignore=("name", "source", "fetch", "compute", *ignore))
 
 
 def _leaves(value: Any, name: str, ignore: Collection[str]) -> Iterator[tuple[str, object]]:

@@ -9,14 +9,14 @@ from pathlib import Path
 from runner import Job, Table, stage
 from schemas.canonical import sha256
 from schemas.errors import Invalid
-from stages.banks.files import read_rows
 from stages.common.rows import write_record, write_rows
 from stages.digit_motor.grammar import transitions
 from stages.digit_motor.records import Problem, Size, Summary
 from stages.digit_motor.settings import MAX_PROBLEMS, MAX_REGIMES, MAX_WIDTH, MIN_WIDTH, Regime
+from stages.r12.board import PINNED, faulty, read_pinned
 
 SEALED, TEACH, FIT, SUMMARY = "board.jsonl", "teach.jsonl", "fit.jsonl", "summary.json"
-MAX_BYTES = 32 << 20
+MAX_MIB = 32  # of a pinned file
 
 _PATIENCE = 1000  # draws in a row that give nothing new
 _PROBLEM = re.compile(r"\s*([0-9]+)\s*([+-])\s*([0-9]+)\s*")
@@ -62,32 +62,29 @@ def lines(problem: str) -> set[str]:
 
 def read_board(path: Path) -> list[Problem]:
     """Raises Invalid, naming the line. Messages quote no problem, since the file is sealed."""
-    if path.stat().st_size > MAX_BYTES:
-        raise Invalid(f"the pinned board exceeds {MAX_BYTES >> 20} MiB; pin fewer problems")
     board: dict[str, tuple[int, Problem]] = {}
-    for line, row in read_rows(path, "the pinned board"):
-        where = f"the pinned board, line {line}"
-        regime, text = row.get("regime"), row.get("problem")
-        if not isinstance(regime, str) or not 0 < len(regime.strip()) <= 40:
-            raise Invalid(f'{where}: it has no "regime" of 1 to 40 characters; name one')
-        if not isinstance(text, str) or not (found := _PROBLEM.fullmatch(text)):
-            raise Invalid(f'{where}: it has no "problem" such as "472+385" or "905-17"; write one')
+    for line, row in read_pinned(path, Problem, mebibytes=MAX_MIB, labels=("regime",)):
+        if not 0 < len(row.regime.strip()) <= 40:
+            raise faulty(line, 'it has no "regime" of 1 to 40 characters')
+        if not (found := _PROBLEM.fullmatch(row.problem)):
+            raise faulty(line, 'it has no "problem" such as "472+385" or "905-17"')
         width = max(len(found[1]), len(found[3]))
         if not MIN_WIDTH <= width <= MAX_WIDTH:
-            raise Invalid(
-                f"{where}: the problem has {width} columns; keep to {MIN_WIDTH} to {MAX_WIDTH}, "
-                "with leading zeros if need be"
+            raise faulty(
+                line,
+                f"the problem has {width} columns, and needs {MIN_WIDTH} to {MAX_WIDTH}, with "
+                "leading zeros if need be",
             )
         if found[2] == "-" and int(found[1]) < int(found[3]):
-            raise Invalid(f"{where}: the difference is negative; put the larger operand first")
+            raise faulty(line, "the difference is negative")
         problem = found[1].zfill(width) + found[2] + found[3].zfill(width)
         if problem in board:
-            raise Invalid(f"{where}: it repeats line {board[problem][0]}; remove one of them")
-        board[problem] = line, Problem(regime.strip(), problem)
+            raise faulty(line, f"it repeats line {board[problem][0]}")
+        board[problem] = line, Problem(row.regime.strip(), problem)
     rows = [row for _, row in board.values()]
     if not 0 < len(rows) <= MAX_PROBLEMS or len(_sizes(rows)) > MAX_REGIMES:
         raise Invalid(
-            f"the pinned board has {len(rows):,} problems in {len(_sizes(rows)):,} regimes; "
+            f"{PINNED} has {len(rows):,} problems in {len(_sizes(rows)):,} regimes; "
             f"give 1 to {MAX_PROBLEMS:,} in at most {MAX_REGIMES}"
         )
     return rows

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 
 from runner import Job, stage
 from schemas.canonical import sha256
-from schemas.errors import Invalid
 from stages.common.rows import load_record, load_rows, write_record
 from stages.digit_motor.grammar import DIGITS, Transition, transitions
 from stages.digit_motor.records import RECORD, WEIGHTS, Fitted, Problem, bind_source
-from stages.digit_motor.settings import CEILING, MotorFit, Teaching
-from stages.r12.certificate import under_ceiling
+from stages.digit_motor.settings import CEILING, MAX_WIDTH, MotorFit, Teaching
+from stages.r12.certificate import issue
 from stages.r12.settings import Trunk
 
 if TYPE_CHECKING:
@@ -24,22 +23,22 @@ _BATCH = 256  # rows of a pass that needs no gradient
 
 
 @stage
-def precheck(job: Job, model: Path, *, trunk: Trunk, hidden: int) -> None:
-    """Refuse a model that cannot spell the grammar, and a system that is past the ceiling."""
-    import torch
-
-    from stages.digit_motor.system import Base, new_motor
-    from stages.r12.modules import count
+def certify(job: Job, model: Path, *, trunk: Trunk, hidden: int) -> None:
+    """Refuse a model that cannot spell or decode the grammar, and a system past the ceiling."""
+    from stages.digit_motor.system import Base, System, new_motor
 
     base = Base(model, trunk)
-    with torch.device("meta"):
-        parts = {"base": count(base.network), "motor": count(new_motor(base.trunk.width, hidden))}
-    if not under_ceiling(parts, CEILING, "").passed:
-        raise Invalid(
-            f"the base has {parts['base']:,} parameters and the motor {parts['motor']:,}, but "
-            f"together they must stay below {CEILING:,}; lower trunk.layers or motor.hidden"
-        )
-    write_record(job.out / RECORD, parts)
+    [widest, *_] = transitions("+".join(["0" * MAX_WIDTH] * 2))
+    issue(
+        job,
+        base.trunk,
+        lambda: {"motor": new_motor(base.trunk.width, hidden)},
+        tokens=len(widest.prompt + widest.reply),
+        ceiling=CEILING,
+        sizes="motor.hidden",
+    )
+    # Nothing else decodes before the look.
+    System(base, None, 1).talk([widest.prompt], 2)
 
 
 @stage

@@ -14,7 +14,7 @@ from stages.common.rows import load_record, write_rows
 from stages.digit_motor import records
 from stages.digit_motor.records import ARMS, FITTED, GATED, Fitted, Rate, Result, Summary
 from stages.digit_motor.settings import CEILING, Thresholds
-from stages.r12.certificate import certificate, under_ceiling
+from stages.r12.certificate import under_ceiling
 
 STAGES = ("board", "teach", "features", *(f"fit_{arm}" for arm in FITTED), "evaluate")
 _MEANINGS = {
@@ -200,7 +200,6 @@ def _exhibits(
         for arm, fit in fits.items()
     )
     yield Table("Training fit", ("motor", "presentations", "own labels ranked first"), trained)
-    yield certificate(result.parameters, CEILING)
     bound = (
         *((f"training source, {arm}", source) for arm, source in result.training_sources.items()),
         ("evaluator's source", result.source),

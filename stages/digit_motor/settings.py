@@ -1,5 +1,6 @@
 """The digit motor's settings. `protocol.toml`, beside this file, holds the protocol's values."""
 
+import re
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated
@@ -7,11 +8,10 @@ from typing import Annotated
 from msgspec import Meta
 
 from schemas.canonical import Frozen
-from stages.common.departures import Departure, departures_from
-from stages.common.inputs import Compute, Pinned, PinnedModel, Shares
-from stages.digit_motor.grammar import ASK, columns_left
+from stages.common.departures import Departure
+from stages.common.inputs import Pinned, Shares
 from stages.lm.settings import Seed
-from stages.r12.settings import Fit, Trunk
+from stages.r12.settings import Common, Fit
 
 PROTOCOL = Path(__file__).with_name("protocol.toml")
 CEILING = 150_000_000
@@ -26,6 +26,9 @@ Problems = Annotated[int, Meta(ge=0, le=MAX_PROBLEMS)]
 Operand = Annotated[int, Meta(ge=0)]
 Prompt = Annotated[str, Meta(pattern=r"\S", max_length=1000)]
 Batch = Annotated[int, Meta(ge=1, le=65_536)]
+
+# Text that has a site, or that can be continued to one.
+_ON_THE_WAY = re.compile(r"=[0-9]*(\|[0-9]*([+-]([01](>(=.*)?)?)?)?)?", re.DOTALL)
 
 
 class Regime(Frozen, frozen=True):
@@ -80,9 +83,9 @@ class Evaluation(Frozen, frozen=True):
 
     def __post_init__(self) -> None:
         for prompt in self.prompts:
-            if columns_left(prompt.partition(ASK)[0]):
+            if _ON_THE_WAY.fullmatch(prompt):
                 raise ValueError(
-                    f"the prompt {prompt!r:.80} is a state line, where the motor is meant "
+                    f"the prompt {prompt!r:.80} begins a state line, where the motor is meant "
                     "to fire; list only other prompts"
                 )
 
@@ -96,29 +99,13 @@ class Thresholds(Shares, frozen=True):
     cycle_first: Decimal
 
 
-class Jobs(Frozen, frozen=True):
-    base: Compute
-    motor: Compute
-
-
-class Settings(Frozen, frozen=True):
-    name: str
-    model: PinnedModel
-    trunk: Trunk
+class Settings(Common, frozen=True):
     board: Board
     teach: Teaching
     motor: MotorFit
     evaluation: Evaluation
     thresholds: Thresholds
-    compute: Jobs
 
     def departures(self) -> list[Departure]:
-        """The protocol's base and board are private, so any here depart from it."""
-        model = self.model.digest or self.model.manifest
-        pinned = self.board.pinned
-        board = f"pin {pinned.digest[:12]}" if pinned else f"seed {self.board.seed}"
-        return [
-            ("base", "private, 125,081,664 parameters", f"a stand-in, taught from {model[:12]}"),
-            ("board", "private", f"a stand-in grammar, problems from {board}"),
-            *departures_from(PROTOCOL, self),
-        ]
+        grammar = "state lines", "DWS, private", "taught to the trunk here, a stand-in"
+        return self.departures_with(PROTOCOL, grammar, pinned=bool(self.board.pinned))

@@ -1,6 +1,7 @@
 """The base and the motor: greedy decoding, and the losses of both. No arithmetic happens here."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -53,6 +54,18 @@ class Base:
     def spell(self, text: str) -> list[int]:
         return [self.ids[character] for character in text]
 
+    def encode(self, text: str) -> list[int]:
+        """Any text. The grammar's characters are spelled, as in a state line.
+
+        A tokenizer would join some, as in `>=`, and that alone would keep the router from firing.
+        """
+        pieces = re.split(f"([{re.escape(ALPHABET)}]+)", text)  # the grammar's are the odd ones
+        return [
+            token
+            for n, (piece, split) in enumerate(zip(pieces, self.trunk.encode(pieces), strict=True))
+            for token in (self.spell(piece) if n % 2 else split.ids)
+        ]
+
     def text(self, tokens: Sequence[int]) -> str:
         """A head may have more rows than the tokenizer has tokens. Those must not vanish."""
         backend = self.trunk.tokenizer.backend_tokenizer
@@ -92,8 +105,8 @@ class System:
         return self._replies(prompts, spelled, most, self.base.ids[END])
 
     def talk(self, prompts: Sequence[str], tokens: int) -> list[Reply]:
-        """Continue any text, as the tokenizer splits it, by exactly so many tokens."""
-        encoded = [each.ids for each in self.base.trunk.encode(prompts)]
+        """Continue any text by exactly so many tokens."""
+        encoded = list(map(self.base.encode, prompts))
         return self._replies(prompts, encoded, [tokens] * len(prompts), None)
 
     @torch.no_grad()
@@ -185,7 +198,7 @@ def reply_loss(
     tokens = torch.cat([torch.tensor(own), drawn]).to(device)
     weights = torch.full((len(tokens),), math.log(len(others) / len(drawn)), device=device)
     weights[: len(own)] = 0
-    with modules.autocast(base.dtype), sdpa_kernel(KERNELS):
+    with modules.autocast(base.dtype):
         states = base.decoder(input_ids=ids.to(device), use_cache=False).last_hidden_state
         residuals = states.flatten(0, 1).index_select(0, torch.tensor(read, device=device))
         logits = linear(residuals, base.head.weight[tokens])  # [reply tokens, tokens]
@@ -199,8 +212,7 @@ def extract(base: Base, steps: Sequence[Transition], batch: int, progress: Progr
     kept, scores = [], []
     for start in range(0, len(ordered), batch):
         leads = [base.spell(step.lead) for step in ordered[start : start + batch]]
-        with sdpa_kernel(KERNELS):
-            states, real = base.trunk.residuals(leads)
+        states, real = base.trunk.residuals(leads)
         kept.append(states[torch.arange(len(leads), device=states.device), real.sum(dim=1) - 1])
         logits = base.head(kept[-1]).float()  # [rows, vocabulary]
         rest = logits.index_fill(1, base.digits, -math.inf).logsumexp(dim=1, keepdim=True)

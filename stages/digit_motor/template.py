@@ -5,6 +5,7 @@ from pathlib import Path
 from cas import Store
 from stages.common.template import template_files, write_files
 from stages.digit_motor.settings import PROTOCOL
+from stages.r12.settings import SMALL
 
 _REGIMES = (
     {"width": 3, "high": 699, "teach": 2000, "fit": 2500, "score": 60},
@@ -17,7 +18,7 @@ _REGIMES = (
 # Sized for minutes on two cores, by time and training loss. The motor's shape, the seeds and the
 # thresholds stay as they are.
 _SMALL = {
-    "trunk.dtype": "float32",
+    **SMALL,
     "trunk.layers": 3,
     **{f"board.regimes.{n}.{k}": v for n, each in enumerate(_REGIMES) for k, v in each.items()},
     "teach.updates": 350,
@@ -28,10 +29,7 @@ _SMALL = {
     "motor.batch": 64,
     "motor.learning_rate": 1e-3,
     "evaluation.new_tokens": 8,
-    **{f"compute.{job}.gpus": 0 for job in ("base", "motor")},
-    **{f"compute.{job}.mem": "2G" for job in ("base", "motor")},
-    "compute.base.cpus": 2,
-    "compute.motor.cpus": 1,
+    "compute.trunk.cpus": 2,
 }
 
 

@@ -7,14 +7,12 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import asdict
 
 from runner import Experiment, Job, Table, stage
 from runner.calls import Call
 from schemas.canonical import encode, sha256
 from schemas.errors import Invalid
-from stages.banks.files import read_rows
 from stages.common.rows import write_record, write_rows
 from stages.er_cst.generator import generate
 from stages.er_cst.records import (
@@ -23,7 +21,6 @@ from stages.er_cst.records import (
     LINES,
     MAX_BYTES,
     MAX_LINES,
-    MAX_ROWS,
     MAX_WORDS,
     RULES,
     SPLITS,
@@ -36,35 +33,68 @@ from stages.er_cst.records import (
     target,
 )
 from stages.er_cst.settings import Board, Sizes
+from stages.r12.board import PINNED, faulty, in_custody, read_pinned
 
 Split = list[tuple[int, Row]]  # each row with its line in the file
 
 Keys = Callable[[Row], Iterable[Hashable]]
 
-MAX_FILE = 256 << 20
+MAX_MIB = 256  # of a pinned file
 GRAM = 13
 
 
+def make_board(x: Experiment, board: Board) -> Call:
+    """Describe the job. Of a pinned board it seals the scored splits, and is their custodian."""
+    if not board.pinned:
+        return generated_board(seed=board.seed, sizes=board.rows)
+    sealed = {split: in_custody(x, getattr(board.pinned, split)) for split in SPLITS[1:]}
+    return pinned_board({"train": board.pinned.train.ref, **sealed}, sizes=board.rows)
+
+
+@stage
+def generated_board(job: Job, *, seed: int, sizes: Sizes) -> None:
+    board = {s: list(enumerate(generate(seed, s, n), 1)) for s, n in asdict(sizes).items()}
+    _admit(job, board, pins={})
+
+
+@stage
+def pinned_board(job: Job, files: dict[str, Path], *, sizes: Sizes) -> None:
+    board = {split: read_split(files[split], split) for split in SPLITS}
+    for split, wanted in asdict(sizes).items():
+        if len(board[split]) != wanted:
+            raise Invalid(
+                f"{PINNED}.{split} has {len(board[split])} rows, but board.rows.{split} is "
+                f"{wanted}; correct the setting, or pin the whole file"
+            )
+    _admit(job, board, pins={split: sha256(files[split].read_bytes()) for split in SPLITS})
+
+
+def _admit(job: Job, board: dict[str, Split], pins: dict[str, str]) -> None:
+    board = {split: by_family(rows, split) for split, rows in board.items()}
+    proved = prove(board)
+    for split, rows in board.items():
+        write_rows(job.out / f"{split}.jsonl", (row for _, row in rows))
+    scored = [row for _, row in board["development"] if isinstance(row, ScoredRow)]
+    texts = (text for rows in board.values() for _, r in rows for text in (r.program, r.query))
+    census = Census(
+        files={split: sha256((job.out / f"{split}.jsonl").read_bytes()) for split in SPLITS},
+        pins=pins,
+        targets=sha256(b"".join(encode(target(row)) + b"\n" for row in scored)),
+        longest=max(len(text.encode()) for text in texts),
+    )
+    write_record(job.out / CENSUS, census)
+    sizes = tuple(
+        (split, len(rows), len(rows) // VIEWS, census.files[split]) for split, rows in board.items()
+    )
+    title = f"The board: training and scored rows share no {', '.join(proved[:-1])} or {proved[-1]}"
+    job.show(Table(title, ("split", "rows", "families", "SHA-256"), sizes))
+
+
 def read_split(path: Path, split: str) -> Split:
-    if not path.is_file() or path.stat().st_size > MAX_FILE:
-        raise Invalid(f"board.{split} is no file of at most {MAX_FILE >> 20} MiB; pin one")
-    found: Split = []
-    for line, fields in read_rows(path, f"board.{split}"):
-        where = f"board.{split}, line {line}"
-        if len(found) == MAX_ROWS:
-            raise Invalid(f"{where}: a split has at most {MAX_ROWS:,} rows; remove the rest")
-        if split == "train" and fields.keys() & {"state", "answer"}:
-            raise Invalid(f"{where}: a training row has a state or an answer; remove those fields")
-        fields |= {k: str(fields[k]) for k in ("family", "renderer") if type(fields.get(k)) is int}
-        try:
-            row = msgspec.convert(fields, Row if split == "train" else ScoredRow, strict=False)
-            encode(row)
-        except msgspec.ValidationError as error:
-            raise Invalid(f"{where}: {error}; correct the row") from None
-        except UnicodeEncodeError:
-            raise Invalid(f"{where}: a text has half a surrogate pair; correct it") from None
-        found.append((line, row))
-    return found
+    """A training row with a state or an answer is refused, like any row with a further field."""
+    kind, name = Row if split == "train" else ScoredRow, f"{PINNED}.{split}"
+    rows = read_pinned(path, kind, name=name, mebibytes=MAX_MIB, labels=("family", "renderer"))
+    return list(rows)
 
 
 def by_family(rows: Split, split: str) -> Split:
@@ -72,10 +102,10 @@ def by_family(rows: Split, split: str) -> Split:
     families: dict[str, Split] = defaultdict(list)
     for line, row in rows:
         for fault in _faults(row):
-            raise Invalid(f"board.{split}, line {line}: {fault}; correct the row")
+            raise faulty(line, fault, f"{PINNED}.{split}")
         families[row.family].append((line, row))
     for views in families.values():
-        where = f"board.{split}, line {views[0][0]}: its family"
+        where = f"{PINNED}.{split}, line {views[0][0]}: its family"
         if len(views) != VIEWS or len({row.renderer for _, row in views}) != VIEWS:
             raise Invalid(
                 f"{where} has {len(views)} rows; give it {VIEWS}, each with another renderer"
@@ -85,7 +115,7 @@ def by_family(rows: Split, split: str) -> Split:
     depths = {row.events.index(None) for _, row in rows}
     if split != "train" and (absent := set(DEPTHS) - depths):
         raise Invalid(
-            f"board.{split} has no row of depth {min(absent)}, which the gate needs; add some"
+            f"{PINNED}.{split} has no row of depth {min(absent)}, which the gate needs; add some"
         )
     return [view for views in families.values() for view in views]
 
@@ -134,54 +164,6 @@ def _faults(row: Row) -> Iterator[str]:
             yield f"the line of event {n + 1} does not have exactly the opcode of its label"
     if isinstance(row, ScoredRow) and (row.state, row.answer) != outcome(row):
         yield "state and answer do not follow from the other labels"
-
-
-def make_board(x: Experiment, board: Board) -> Call:
-    """Describe the job. Of a pinned board it seals the scored splits, and is their custodian."""
-    if board.seed is not None:
-        return generated_board(seed=board.seed, sizes=board.rows)
-    files = {split: file.ref for split, file in board.files.items()}
-    sealed = {split: x.open(x.seal(files[split]), custodian=True) for split in SPLITS[1:]}
-    return pinned_board(files | sealed, sizes=board.rows)
-
-
-@stage
-def generated_board(job: Job, *, seed: int, sizes: Sizes) -> None:
-    board = {s: list(enumerate(generate(seed, s, n), 1)) for s, n in asdict(sizes).items()}
-    _admit(job, board, pins={})
-
-
-@stage
-def pinned_board(job: Job, files: dict[str, Path], *, sizes: Sizes) -> None:
-    board = {split: read_split(files[split], split) for split in SPLITS}
-    for split, wanted in asdict(sizes).items():
-        if len(board[split]) != wanted:
-            raise Invalid(
-                f"board.{split} has {len(board[split])} rows, but board.rows.{split} is {wanted}; "
-                "correct the setting, or pin the whole file"
-            )
-    _admit(job, board, pins={split: sha256(files[split].read_bytes()) for split in SPLITS})
-
-
-def _admit(job: Job, board: dict[str, Split], pins: dict[str, str]) -> None:
-    board = {split: by_family(rows, split) for split, rows in board.items()}
-    proved = prove(board)
-    for split, rows in board.items():
-        write_rows(job.out / f"{split}.jsonl", (row for _, row in rows))
-    scored = [row for _, row in board["development"] if isinstance(row, ScoredRow)]
-    texts = (text for rows in board.values() for _, r in rows for text in (r.program, r.query))
-    census = Census(
-        files={split: sha256((job.out / f"{split}.jsonl").read_bytes()) for split in SPLITS},
-        pins=pins,
-        targets=sha256(b"".join(encode(target(row)) + b"\n" for row in scored)),
-        longest=max(len(text.encode()) for text in texts),
-    )
-    write_record(job.out / CENSUS, census)
-    sizes = tuple(
-        (split, len(rows), len(rows) // VIEWS, census.files[split]) for split, rows in board.items()
-    )
-    title = f"The board: training and scored rows share no {', '.join(proved[:-1])} or {proved[-1]}"
-    job.show(Table(title, ("split", "rows", "families", "SHA-256"), sizes))
 
 
 def _words(row: Row) -> list[str]:
@@ -255,6 +237,6 @@ def _apart(
         if not seen.keys().isdisjoint(passed(row)):
             name, other = next(seen[key] for key in passed(row) if key in seen)
             raise Invalid(
-                f"board.{many}, line {line} shares a {what} with board.{name}, line {other}; "
-                "the splits must be disjoint, so change or remove one of the two families"
+                f"{PINNED}.{many}, line {line} shares a {what} with {PINNED}.{name}, line "
+                f"{other}; the splits must be disjoint, so change or remove one of the two families"
             )

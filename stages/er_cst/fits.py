@@ -13,13 +13,11 @@ from msgspec.structs import replace
 
 from runner import Job, stage
 from schemas.canonical import digest_of, sha256
-from schemas.errors import Invalid, Refused
 from stages.common.rows import load_record, load_rows, write_record
 from stages.er_cst.records import (
     ABLATED,
     CEILING,
     CENSUS,
-    CERTIFICATE,
     DERANGED,
     FITTED,
     RULES,
@@ -28,13 +26,12 @@ from stages.er_cst.records import (
     WEIGHTS,
     Budget,
     Census,
-    Certificate,
     Fitted,
     Row,
 )
 from stages.er_cst.score import custody_of, require_unopened
 from stages.er_cst.settings import CompilerFit, Fits, Shape
-from stages.r12.certificate import certificate, under_ceiling
+from stages.r12.certificate import issue
 from stages.r12.settings import Trunk
 
 
@@ -42,34 +39,24 @@ from stages.r12.settings import Trunk
 def certify(
     job: Job, model: Path, board: Path, receipts: Path, *, trunk: Trunk, shape: Shape, fits: Fits
 ) -> None:
-    """Write the parameter certificate and the parent's digest, or raise at the first fault."""
-    import torch
-
+    """Raises at the first fault that would keep the run from passing."""
     from stages.er_cst.system import Machine, System
-    from stages.r12.modules import count, digest, seeded
+    from stages.r12.modules import seeded
     from stages.r12.trunk import load_trunk
 
     census = load_record(board / CENSUS, Census)
     require_unopened(custody_of(receipts), census)
     loaded = load_trunk(model, trunk)
-    # A sealed text cannot be tokenized here, but it has at most a token a byte, and one to start.
-    context = loaded.network.config.get_text_config().max_position_embeddings
-    if census.longest >= context:
-        raise Invalid(
-            f"the board has a text of {census.longest} bytes, which may exceed the trunk's "
-            f"{context} tokens; shorten it, or pin another trunk"
-        )
-    with torch.device("meta"):
-        parts = {"trunk": count(loaded.network), **System(loaded.width, shape).parts()}
-    if not under_ceiling(parts, CEILING, "").passed:
-        raise Invalid(
-            f"the system has {sum(parts.values()):,} parameters and must stay below {CEILING:,}; "
-            "lower trunk.layers, compiler.layers or compiler.width"
-        )
+    issue(
+        job,
+        loaded,
+        lambda: System(loaded.width, shape).parts(),
+        tokens=census.longest + 1,  # a sealed text has at most a token a byte, and one to start
+        ceiling=CEILING,
+        sizes="the compiler's layers or width",
+    )
     # A trial of the settings. The arms start from the seed that is drawn after the freeze.
     seeded(Machine, 0).learn(fits.motor, fits.reader)
-    write_record(job.out / CERTIFICATE, Certificate(parts, digest(loaded.network)))
-    job.show(certificate(parts, CEILING))
 
 
 def minibatches(rows: list[Row], seed: int, how: CompilerFit) -> list[list[Row]]:
@@ -96,14 +83,11 @@ def fit_arm(
     trunk: Trunk,
     shape: Shape,
     fits: Fits,
-    cuda: bool,
 ) -> None:
     from stages.er_cst.system import System, loss, read_words
     from stages.r12 import modules
     from stages.r12.trunk import load_trunk
 
-    if cuda and modules.device().type != "cuda":
-        raise Refused("the job was given a GPU that torch cannot use; install a CUDA build")
     loaded = load_trunk(model, trunk)
     system = modules.seeded(lambda: System(loaded.width, shape), seed)
     initial = modules.digest(system)
@@ -130,11 +114,9 @@ def fit_arm(
 
 
 def lessons(arm: str, rows: Sequence[Row], seed: int) -> list[Row]:
-    return {TREATMENT: _unchanged, DERANGED: deranged, ABLATED: ablated}[arm](rows, seed)
-
-
-def _unchanged(rows: Sequence[Row], seed: int) -> list[Row]:
-    return list(rows)
+    if arm == TREATMENT:
+        return list(rows)
+    return {DERANGED: deranged, ABLATED: ablated}[arm](rows, seed)
 
 
 def deranged(rows: Sequence[Row], seed: int) -> list[Row]:

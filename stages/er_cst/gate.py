@@ -22,7 +22,7 @@ from stages.er_cst.records import (
 )
 from stages.er_cst.score import accesses, custody_of
 from stages.er_cst.settings import Thresholds
-from stages.r12.certificate import under_ceiling
+from stages.r12.certificate import CERTIFICATE, Certificate, under_ceiling
 
 OVERALL = ("packet", "state", "answer", "joint")
 
@@ -82,7 +82,7 @@ def _science(metrics: r.Metrics, thresholds: Thresholds) -> Iterator[Check]:
 
 def _integrity(made: dict[str, Path], custody: r.Custody) -> Iterator[Check]:
     census = load_record(made["board"] / r.CENSUS, r.Census)
-    certificate = load_record(made["certificate"] / r.CERTIFICATE, r.Certificate)
+    certificate = load_record(made["certificate"] / CERTIFICATE, Certificate)
     binding = load_record(made["checkpoint"] / r.BINDING, r.Binding)
     scored = load_record(made["score"] / r.SCORED, r.Scored)
 

@@ -114,7 +114,7 @@ TREATMENT, DERANGED, ABLATED = ARMS = ("treatment", "family_deranged", "equality
 CEILING = 200_000_000
 
 TRAIN, DEVELOPMENT, CONFIRMATION = "train.jsonl", "development.jsonl", "confirmation.jsonl"
-CENSUS, CERTIFICATE, FITTED = "census.json", "certificate.json", "fitted.json"
+CENSUS, FITTED = "census.json", "fitted.json"
 WEIGHTS, BINDING = "weights.safetensors", "binding.json"
 TARGETS, SCORED = "targets.jsonl", "scored.json"
 CUSTODY, METRICS, CHECKS = "custody.json", "metrics.json", "checks.json"
@@ -127,11 +127,6 @@ class Census(Frozen, frozen=True):
     pins: dict[str, Digest]  # by split, as the user pinned it; empty for a generated board
     targets: Digest  # of the development targets, which the score must write exactly so
     longest: int  # bytes of any text
-
-
-class Certificate(Frozen, frozen=True):
-    parameters: dict[str, int]  # by part
-    parent: Digest  # of the trunk's weights
 
 
 class Budget(Frozen, frozen=True):

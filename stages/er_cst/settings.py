@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta
+from msgspec.structs import astuple
 
 from schemas.canonical import Frozen
-from stages.common.departures import Departure, departures_from
-from stages.common.inputs import Compute, Pinned, PinnedModel, Shares
+from stages.common.departures import Departure
+from stages.common.inputs import Pinned, Shares
 from stages.er_cst.records import DEPTHS, MAX_ROWS, SPLITS, VIEWS
 from stages.lm.settings import Count, Seed, Weight
-from stages.r12.settings import Fit, Trunk
+from stages.r12.settings import Common, Fit
 
 PROTOCOL = Path(__file__).with_name("protocol.toml")
 
@@ -24,27 +25,20 @@ class Sizes(Frozen, frozen=True):
     confirmation: Rows
 
 
-class Board(Frozen, frozen=True):
-    """Generated from `seed`, or pinned as three files."""
-
-    rows: Sizes
-    seed: Seed | None = None
-    train: Pinned | None = None
-    development: Pinned | None = None
-    confirmation: Pinned | None = None
+class Files(Frozen, frozen=True):
+    train: Pinned
+    development: Pinned
+    confirmation: Pinned
 
     def __post_init__(self) -> None:
-        if len({file.digest for file in self.files.values()}) < len(self.files):
+        if len({file.digest for file in astuple(self)}) < len(SPLITS):
             raise ValueError("two splits have the same digest; pin a file of its own for each")
-        if len(self.files) != (len(SPLITS) if self.seed is None else 0):
-            raise ValueError(
-                "give either a seed, or the tables [board.train], [board.development] and "
-                "[board.confirmation]"
-            )
 
-    @property
-    def files(self) -> dict[str, Pinned]:
-        return {split: file for split in SPLITS if (file := getattr(self, split))}
+
+class Board(Frozen, frozen=True):
+    seed: Seed
+    rows: Sizes
+    pinned: Files | None = None
 
 
 class Shape(Frozen, frozen=True):
@@ -80,20 +74,11 @@ class Thresholds(Shares, frozen=True):
     negative_state: Decimal
 
 
-class Jobs(Frozen, frozen=True):
-    board: Compute
-    fit: Compute
-
-
-class Settings(Frozen, frozen=True):
-    name: str
-    model: PinnedModel
-    trunk: Trunk
+class Settings(Common, frozen=True):
     board: Board
     compiler: Shape
     fit: Fits
     thresholds: Thresholds
-    compute: Jobs
 
     def __post_init__(self) -> None:
         fit, rows = self.fit.compiler, self.board.rows.train
@@ -105,11 +90,5 @@ class Settings(Frozen, frozen=True):
             )
 
     def departures(self) -> list[Departure]:
-        """Every setting that is not the protocol's, and the private parts that have stand-ins."""
-        changed = departures_from(PROTOCOL, self)
-        changed.append(("compiler", "inherited from the parent", "a stand-in, fitted from scratch"))
-        if self.board.seed is not None:
-            changed.append(("board", "from the protocol's generator", "from a stand-in generator"))
-        if not self.compute.fit.gpus:
-            changed.append(("device", "one H100-class GPU", "CPU"))
-        return changed
+        compiler = "compiler", "inherited from the parent", "fitted from scratch, a stand-in"
+        return self.departures_with(PROTOCOL, compiler, pinned=bool(self.board.pinned))

@@ -34,7 +34,7 @@ from stages.er_cst.records import (
 from stages.er_cst.settings import Shape
 from stages.lm import Progress
 from stages.lm.training import train
-from stages.r12.modules import autocast, count, device
+from stages.r12.modules import autocast, device
 from stages.r12.settings import Fit
 from stages.r12.trunk import LoadedTrunk
 
@@ -273,9 +273,8 @@ class System(nn.Module):
         self.compiler = Compiler(trunk_width, shape)
         self.machine = Machine()
 
-    def parts(self) -> dict[str, int]:
-        parts = {"compiler": self.compiler, **dict(self.machine.named_children())}
-        return {name: count(part) for name, part in parts.items()}
+    def parts(self) -> dict[str, nn.Module]:
+        return {"compiler": self.compiler, **dict(self.machine.named_children())}
 
     def logits(self, rows: Sequence[Row], texts: Mapping[str, Words], dtype: str) -> Logits:
         programs, queries = [texts[r.program] for r in rows], [texts[r.query] for r in rows]

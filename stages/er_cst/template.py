@@ -3,12 +3,13 @@
 from pathlib import Path
 
 from cas import Store
-from stages.common.template import SMOLLM2, template_files, write_files
+from stages.common.template import template_files, write_files
 from stages.er_cst.settings import PROTOCOL
+from stages.r12.settings import SMALL
 
 # Sized for minutes on two cores, by time and training loss. The thresholds stay the protocol's.
 _SMALL = {
-    "trunk.dtype": "float32",
+    **SMALL,
     "trunk.layers": 1,
     "board.rows.train": 1024,
     "board.rows.development": 256,
@@ -21,12 +22,8 @@ _SMALL = {
     "fit.compiler.updates": 1280,
     "fit.compiler.learning_rate": 3e-3,
     "fit.compiler.warmup": 20,
-    "compute.board.mem": "2G",
-    "compute.fit.gpus": 0,
-    "compute.fit.cpus": 1,
-    "compute.fit.mem": "2G",
 }
 
 
 def write(folder: Path, store: Store, *, small: bool, fast: bool) -> None:
-    write_files(folder, template_files(PROTOCOL, {**SMOLLM2, **(_SMALL if small else {})}))
+    write_files(folder, template_files(PROTOCOL, _SMALL if small else {}))

@@ -1,15 +1,19 @@
 """Builds, fits, counts, stores and names the modules that sit on a trunk."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 import torch
 from safetensors.torch import load_model, save_model
 from torch import nn
+from torch.nn.attention import sdpa_kernel
 
 from runner import Curve, Job
+from stages.common.cuda import device_type
+from stages.lm.packing import KERNELS
 from stages.lm.training import train
 from stages.r12.settings import Fit
 
@@ -18,11 +22,15 @@ T = TypeVar("T")
 
 
 def device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return torch.device(device_type(torch.cuda.is_available()))
 
 
-def autocast(dtype: str) -> torch.autocast:
-    return torch.autocast(device().type, torch.bfloat16, enabled=dtype == "bfloat16")
+@contextmanager
+def autocast(dtype: str) -> Iterator[None]:
+    """For a forward pass. It leaves out cuDNN's attention, which plans anew for every length."""
+    enabled = dtype == "bfloat16"
+    with torch.autocast(device().type, torch.bfloat16, enabled=enabled), sdpa_kernel(KERNELS):
+        yield
 
 
 def seeded(build: Callable[[], M], seed: int) -> M:

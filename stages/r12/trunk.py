@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn.attention import sdpa_kernel
 from torch.nn.utils.rnn import pad_sequence
 
 from schemas.errors import Invalid
 from stages.lm.model import load_network, load_tokenizer
+from stages.lm.packing import KERNELS
+from stages.r12 import modules
 from stages.r12.settings import Trunk
 
 
@@ -21,6 +24,10 @@ class LoadedTrunk:
     @property
     def width(self) -> int:
         return int(self.network.config.get_text_config().hidden_size)
+
+    @property
+    def context(self) -> int:
+        return int(self.network.config.get_text_config().max_position_embeddings)
 
     @property
     def device(self) -> torch.device:
@@ -39,18 +46,15 @@ class LoadedTrunk:
         Padding follows each row, where causal attention keeps it from mattering.
         """
         ids = pad_sequence([torch.tensor(row) for row in rows], batch_first=True)
-        context = self.network.config.get_text_config().max_position_embeddings
-        if ids.shape[1] > context:
-            raise Invalid(
-                f"a text has {ids.shape[1]} tokens and the trunk takes {context}; shorten the text"
-            )
         real = torch.arange(ids.shape[1]) < torch.tensor([len(row) for row in rows])[:, None]
-        states = self.network.get_decoder()(input_ids=ids.to(self.device), use_cache=False)
+        with sdpa_kernel(KERNELS):
+            states = self.network.get_decoder()(input_ids=ids.to(self.device), use_cache=False)
         return states.last_hidden_state, real.to(self.device)
 
 
 def load_trunk(folder: Path, trunk: Trunk) -> LoadedTrunk:
     """On the GPU if the job sees one. Raises Invalid if the model has too few layers."""
+    modules.device()  # refuses a GPU that torch cannot use
     tokenizer, network = load_tokenizer(folder), load_network(folder, trunk.host)
     decoder = network.get_decoder()
     if trunk.layers > len(decoder.layers):

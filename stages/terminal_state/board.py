@@ -2,18 +2,15 @@
 
 import random
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
-import msgspec
-
 from runner import Job, Table, stage
-from schemas.canonical import encode
 from schemas.errors import Invalid
-from stages.banks.files import read_rows
 from stages.common.rows import write_rows
+from stages.r12.board import faulty, read_pinned
 from stages.terminal_state.generator import depends_on_both, generate
-from stages.terminal_state.records import Key, Lesson, Ordering, Set, Shape, violations
+from stages.terminal_state.records import Key, Lesson, Ordering, Packet, Set, Shape, violations
 from stages.terminal_state.settings import Generated
 
 LESSONS = "lessons.jsonl"  # the reader's training sets, which the compiler never gets
@@ -23,14 +20,14 @@ TARGETS = "targets.jsonl"  # terminal packets, of training sets only
 ORDERINGS = "orderings.jsonl"
 KEYS = "keys.jsonl"  # sealed
 
-MAX_BYTES = 64 << 20
+MAX_MIB = 64  # of a pinned file
 MAX_CHARACTERS = 16_000_000  # of the text whose residuals jobs hold in memory
 
 
 @stage
-def split(
+def make_board(
     job: Job,
-    file: Path | None,
+    pinned: Path | None,
     *,
     generated: Generated | None,
     shape: Shape,
@@ -40,7 +37,7 @@ def split(
 ) -> None:
     """Each data seed draws `each` held-out sets from those that earlier seeds have left."""
     needed = each * len(data_seeds)
-    sets = read_board(file, shape) if file else []
+    sets = read_board(pinned, shape, reader_sets) if pinned else []
     sets += generate(generated, shape, needed) if generated else []
     training = [one for one in sets if not one.query]
     left = [(one, one.query) for one in sets if one.query]
@@ -85,37 +82,42 @@ def split(
     job.show(Table("Board", ("use", "sets of four rows"), rows))
 
 
-def read_board(path: Path, shape: Shape) -> list[Set]:
-    """Raises Invalid, naming the line, at the first set that cannot be used."""
-    if not path.is_file() or path.stat().st_size > MAX_BYTES:
-        raise Invalid(f"the board is no file of up to {MAX_BYTES >> 20} MiB; pin one that is")
-    sets: list[Set] = []
-    first: dict[tuple[str, str], tuple[int, Set]] = {}  # by row: where it comes first
-    for line, row in read_rows(path, "the board"):
-        where = f"the board, line {line}"
-        try:
-            one = msgspec.convert(row, Set, strict=False)
-            encode(one)
-        except UnicodeEncodeError:
-            raise Invalid(f"{where}: a text has half of a surrogate pair; remove it") from None
-        except msgspec.ValidationError as error:
-            raise Invalid(f"{where}: {error}; correct it") from None
+def read_board(path: Path, shape: Shape, reader_sets: int) -> list[Set]:
+    """Raises Invalid, naming the line, at a set that is faulty or gives a held-out one away."""
+    found = list(read_pinned(path, Set, mebibytes=MAX_MIB, labels=("family",)))
+    first: dict[tuple[str | Packet, str], tuple[int, Set]] = {}  # by row: where it comes first
+    for line, one in found:
         for fault in _faults(one, shape):
-            raise Invalid(f"{where}: {fault}; correct the set or remove it")
-        for texts in _rows(one):
-            earlier, other = first.setdefault(texts, (line, one))
+            raise faulty(line, fault)
+        for row in _rows(one):
+            earlier, other = first.setdefault(row, (line, one))
             if other is not one and (one.query or other.query):
-                raise Invalid(
-                    f"{where}: a WORLD and a COMMAND come together on line {earlier} too, and a "
-                    "held-out row must stand alone; remove one of the two sets"
+                raise faulty(
+                    line,
+                    f"an initial state and a COMMAND come together on line {earlier} too, and a "
+                    "held-out row must stand alone",
                 )
-        sets.append(one)
-    return sets
+    lessons = [(line, one) for line, one in found if not one.query][:reader_sets]
+    told = {_spaced(world): line for line, one in lessons for world in one.worlds}
+    for line, one in found:
+        for world in map(_spaced, one.worlds if one.query else ()):
+            if world in told:
+                raise faulty(
+                    line,
+                    f"the reader learns the true packet of this WORLD from line {told[world]}, so "
+                    "the autonomous arm would have the oracle's",
+                )
+    return [one for _, one in found]
 
 
-def _rows(one: Set) -> Sequence[tuple[str, str]]:
-    worlds, commands = ([" ".join(t.split()) for t in ts] for ts in (one.worlds, one.commands))
-    return [(world, command) for world in worlds for command in commands]
+def _rows(one: Set) -> list[tuple[str | Packet, str]]:
+    """Each row by its text, and by its packet: to the compiler, two wordings of it are one."""
+    states: list[str | Packet] = [*map(_spaced, one.worlds), *one.initials]
+    return [(state, _spaced(command)) for state in states for command in one.commands]
+
+
+def _spaced(text: str) -> str:
+    return " ".join(text.split())
 
 
 def _faults(one: Set, shape: Shape) -> Iterator[str]:
@@ -126,7 +128,7 @@ def _faults(one: Set, shape: Shape) -> Iterator[str]:
         return
     if not one.query.fits(shape):
         yield "the query's `at` names no place in a packet"
-    elif len(set(_rows(one))) < 4:
-        yield "its two WORLDs, or its two COMMANDs, are the same"
+    elif len(set(_rows(one))) < 8:
+        yield "its two WORLDs, initial packets or COMMANDs are the same"
     elif not depends_on_both(one.terminals, one.query):
         yield "its query needs an answer in each row, which changes with WORLD and with COMMAND"

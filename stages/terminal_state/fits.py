@@ -8,6 +8,7 @@ from runner import Job, stage
 from schemas.errors import Invalid
 from stages.common.rows import load_rows, write_record, write_rows
 from stages.lm.settings import Dtype
+from stages.r12.certificate import issue
 from stages.r12.settings import Trunk
 from stages.terminal_state.records import (
     CEILING,
@@ -34,7 +35,7 @@ RESIDUALS, WEIGHTS = "residuals.safetensors", "weights.safetensors"
 
 
 @stage
-def precheck(
+def certify(
     job: Job,
     model: Path,
     lessons: Path,
@@ -46,29 +47,26 @@ def precheck(
     compiler: Geometry,
 ) -> None:
     """Raises Invalid unless the trunk loads and takes every text, and the ceiling is kept."""
-    import torch
-
-    from stages.r12.modules import count
     from stages.r12.trunk import load_trunk
-    from stages.terminal_state import system
+    from stages.terminal_state.system import SlotNetwork
 
     loaded = load_trunk(model, trunk)
     every = [lesson.world for lesson in load_rows(lessons, Lesson)]
     every += [text for path in texts for text in load_rows(path, str)]
-    ids = [each.ids for each in loaded.encode(every)]
-    if not all(ids):
+    lengths = [len(each.ids) for each in loaded.encode(every)]
+    if not all(lengths):
         raise Invalid("the model's tokenizer finds no token in a text of the board; correct it")
-    loaded.residuals([max(ids, key=len)])
-    with torch.device("meta"):
-        total = count(loaded.network) + count(
-            system.SlotNetwork(shape, reader, loaded.width, edits=False)
-        )
-        total += count(system.SlotNetwork(shape, compiler, loaded.width, edits=True))
-    if total >= CEILING:
-        raise Invalid(
-            f"trunk, reader and compiler have {total:,} parameters, and must stay below "
-            f"{CEILING:,}; lower trunk.layers or a geometry"
-        )
+    issue(
+        job,
+        loaded,
+        lambda: {
+            "WORLD reader": SlotNetwork(shape, reader, loaded.width, edits=False),
+            "compiler": SlotNetwork(shape, compiler, loaded.width, edits=True),
+        },
+        tokens=max(lengths),
+        ceiling=CEILING,
+        sizes="a geometry",
+    )
 
 
 @stage
@@ -97,7 +95,7 @@ def read_worlds(
     read = system.infer(forward, range(len(taught), len(texts)), how.batch)
     write_rows(job.out / INITIALS, (packet for z in read for packet in system.harden(z, shape)))
     modules.save(reader, job.out / WEIGHTS)
-    parts = {"frozen trunk": modules.count(loaded.network), "WORLD reader": modules.count(reader)}
+    parts = {"trunk": modules.count(loaded.network), "WORLD reader": modules.count(reader)}
     write_record(job.out / PARTS, parts)
 
 

@@ -6,10 +6,8 @@ from pathlib import Path
 from runner import Bar, Bars, Job, Table, read_evidence, stage
 from schemas.canonical import Frozen
 from stages.common.rows import load_record, load_rows, write_record, write_rows
-from stages.r12.certificate import certificate
 from stages.terminal_state.marking import Tallies, Tally, agreement, mark, tallies
 from stages.terminal_state.records import (
-    CEILING,
     FITTED,
     INITIALS,
     LOGITS,
@@ -69,7 +67,6 @@ def score(
     first = 2 * held_out[0].number
     for exhibit in _exhibits(tallies(marks), fits, agreement(read[first:], true[first:], shape)):
         job.show(exhibit)
-    job.show(certificate(parts, CEILING))
 
 
 def load_score(folder: Path) -> tuple[Tallies, Summary]:

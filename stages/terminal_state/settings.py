@@ -7,12 +7,10 @@ from typing import Annotated
 from msgspec import Meta
 
 from schemas.canonical import Frozen
-from stages.common.departures import Departure, departures
-from stages.common.inputs import Compute, Pinned, PinnedModel, Shares
-from stages.common.settings import parse_settings
-from stages.common.template import SMOLLM2, template_files
+from stages.common.departures import Departure
+from stages.common.inputs import Compute, Pinned, Shares
 from stages.lm.settings import Count, Dtype, Seed
-from stages.r12.settings import Fit, Trunk
+from stages.r12.settings import Common, Fit, Jobs
 from stages.terminal_state.records import Run, Shape
 
 PROTOCOL = Path(__file__).with_name("protocol.toml")
@@ -40,14 +38,13 @@ class Generated(Frozen, frozen=True):
     edits: Annotated[int, Meta(ge=1, le=16)]  # the most in one COMMAND
 
 
-class Board(Frozen, frozen=True):
+class Board(Generated, frozen=True):
     reader_sets: Count
-    generate: Generated | None = None
-    file: Pinned | None = None
+    pinned: Pinned | None = None
 
-    def __post_init__(self) -> None:
-        if bool(self.generate) == bool(self.file):
-            raise ValueError("keep exactly one of the tables [board.generate] and [board.file]")
+    @property
+    def generated(self) -> Generated | None:
+        return None if self.pinned else Generated(self.seed, self.sets, self.edits)
 
 
 class Learner(Frozen, frozen=True):
@@ -103,16 +100,11 @@ class Thresholds(Shares, frozen=True):
     factual_kept: Decimal
 
 
-class Jobs(Frozen, frozen=True):
-    trunk: Compute
-    fit: Compute
+class WithReplica(Jobs, frozen=True):
     replica: Compute
 
 
-class Settings(Frozen, frozen=True):
-    name: str
-    model: PinnedModel
-    trunk: Trunk
+class Settings(Common, frozen=True):
     packet: Shape
     board: Board
     reader: Reader
@@ -120,17 +112,8 @@ class Settings(Frozen, frozen=True):
     evaluation: Evaluation
     replication: Replication
     thresholds: Thresholds
-    compute: Jobs
+    compute: WithReplica
 
     def departures(self) -> list[Departure]:
-        """The protocol's private parts, which no setting can name, and every changed setting."""
-        theirs = parse_settings(template_files(PROTOCOL, SMOLLM2)["settings.toml"], Settings, "")
-        model = self.model.digest or self.model.manifest
-        known = "SmolLM2-135M, a stand-in" if model == theirs.model.digest else model
-        board = "pinned" if self.board.file else "generated, a stand-in"
-        return [
-            ("trunk", "Shohin", known),
-            ("board", "the qualification families", board),
-            ("WORLD reader", "Shohin's own", "fitted here, a stand-in"),
-            *departures(theirs, self, ignore=("name", "model", "source", "fetch", "compute")),
-        ]
+        reader = "WORLD reader", "Shohin's own", "fitted here, a stand-in"
+        return self.departures_with(PROTOCOL, reader, pinned=bool(self.board.pinned))

@@ -2,13 +2,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from runner import Job
 from stages.digit_motor import board, fits
 from stages.digit_motor.evaluator import evaluate
 from stages.digit_motor.records import FITTED
 from stages.digit_motor.settings import Evaluation, MotorFit, Regime, Teaching
 from stages.r12.settings import Trunk
 from tests.stages import tiny
+from tests.stages.r12.parts import stages_in
 
 TRUNK = Trunk("LlamaForCausalLM", "float32", 2)
 MOTOR = MotorFit(updates=60, learning_rate=1e-2, hidden=64, batch=32, seed=3)
@@ -20,14 +20,7 @@ def chain(tmp_path_factory):
     """The outputs of the real stages on a tiny model, up to the evaluation. Not to be changed."""
     folder = tmp_path_factory.mktemp("digit-motor")
     model = tiny.write("llama", folder / "model", num_hidden_layers=2)
-    (code := folder / "code").mkdir()
-    (code / "steps.py").write_text("pass\n")
-
-    def run(name, stage, *inputs, **parameters):
-        (folder / name).mkdir()
-        stage.function(Job(folder / name, code=code), *inputs, **parameters)
-        return folder / name
-
+    run = stages_in(folder)
     regimes = (Regime("fit", 3, 0, 699, 100, 60, 6), Regime("wide", 4, 0, 9999, 0, 0, 3))
     data = run("board", board.make_board, seed=1, regimes=regimes)
     how = Teaching(updates=40, learning_rate=1e-2, batch=8, seed=2, rivals=64)

@@ -13,7 +13,7 @@ from stages.digit_motor.settings import Regime
 
 # So few operands that problems would often share their last lines by chance.
 REGIMES = (Regime("near", 3, 0, 59, 300, 100, 40), Regime("far", 4, 7000, 9999, 0, 0, 6))
-ROWS = [{"regime": "a", "problem": "472+385"}, {"regime": "b", "problem": " 9050 - 17", "id": 1}]
+ROWS = [{"regime": "a", "problem": "472+385"}, {"regime": "b", "problem": " 9050 - 17"}]
 
 
 def made(folder, pinned=None, *, seed=1, regimes=REGIMES):
@@ -67,8 +67,10 @@ def test_a_pinned_board_is_read_as_people_save_it(tmp_path, text):
 @pytest.mark.parametrize(
     ("row", "fault"),
     [
-        ({"problem": "111+222"}, 'no "regime"'),
-        ({"regime": "a", "problem": 333}, 'no "problem"'),
+        ({"problem": "111+222"}, "field `regime`"),
+        ({"regime": " ", "problem": "111+222"}, 'no "regime"'),
+        ({"regime": "\ud83d", "problem": "111+222"}, "surrogate"),
+        ({"regime": "a", "problem": 333}, r"\$.problem"),
         ({"regime": "a", "problem": "111*222"}, 'no "problem"'),
         ({"regime": "a", "problem": "11+22"}, "2 columns"),
         ({"regime": "a", "problem": "1" * 5000 + "-2"}, "5000 columns"),

@@ -184,6 +184,14 @@ def test_a_faulty_router_shows_in_the_counts(base, motor, monkeypatch, place, fi
     assert arm.talk(["The answer is"], 3)[0].fired == firings
 
 
+def test_a_tokenizer_that_joins_characters_does_not_hide_a_site_in_a_listed_prompt(chain, motor):
+    base = Base(chain.model, TRUNK, chain.taught)
+    base.trunk.tokenizer.add_tokens([">="])
+    replies = System(base, motor, 8).talk(["=7|4378+0>=", "=7|4378+0 >=", "Say =7|4378+0>="], 1)
+    assert [reply.fired for reply in replies] == [1, 0, 0]
+    assert base.text(base.encode("é =7| is >= 3")) == "é =7| is >= 3"
+
+
 class Scripted:
     """Stands for an arm whose replies are known."""
 
@@ -221,9 +229,9 @@ def test_a_cycle_is_two_transitions_from_the_right_middle_line():
 
 
 def test_the_precheck_holds_the_ceiling(chain, tmp_path):
-    fits.precheck.function(Job(tmp_path), chain.model, trunk=TRUNK, hidden=12_000)
+    fits.certify.function(Job(tmp_path), chain.model, trunk=TRUNK, hidden=12_000)
     with pytest.raises(Invalid, match="stay below 150,000,000"):
-        fits.precheck.function(Job(tmp_path), chain.model, trunk=TRUNK, hidden=12_300)
+        fits.certify.function(Job(tmp_path), chain.model, trunk=TRUNK, hidden=12_300)
 
 
 def test_a_tokenizer_that_cannot_spell_the_grammar_is_refused(tmp_path):

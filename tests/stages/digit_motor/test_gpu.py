@@ -1,46 +1,21 @@
 """The first updates of each fit at the full setting's geometry, batch and dtype."""
 
-import math
-
-import pytest
-import torch
 from msgspec.structs import replace
 
-from runner import Job
 from stages.common.rows import load_record
 from stages.common.settings import read_settings
 from stages.digit_motor import board, fits, records
 from stages.digit_motor.evaluator import evaluate
 from stages.digit_motor.settings import PROTOCOL, Settings
 from tests.stages import tiny
-
-SMOLLM2 = {
-    "vocab_size": 49152,
-    "hidden_size": 576,
-    "intermediate_size": 1536,
-    "num_hidden_layers": 27,
-    "num_attention_heads": 9,
-    "num_key_value_heads": 3,
-    "head_dim": 64,
-    "initializer_range": 0.04,
-    "tie_word_embeddings": True,
-}
+from tests.stages.r12.parts import FULL_TRUNK, on_gpu, stages_in
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")
+@on_gpu
 def test_the_full_setting_starts(tmp_path):
     s = read_settings(PROTOCOL, Settings)
-    model = tiny.write("llama", tmp_path / "model", **SMOLLM2)
-    (code := tmp_path / "code").mkdir()
-
-    def run(name, stage, *inputs, **parameters):
-        (tmp_path / name).mkdir()
-        stage.function(job := Job(tmp_path / name, code=code), *inputs, **parameters)
-        for curve in job.findings.exhibits if "how" in parameters else ():
-            assert len(curve.values) == 2 and all(map(math.isfinite, curve.values))
-        return job.out
-
+    model = tiny.write("llama", tmp_path / "model", **FULL_TRUNK)
+    run = stages_in(tmp_path)
     few = tuple(replace(r, teach=32, fit=32, score=1) for r in s.board.regimes if r.teach)
     data = run("board", board.make_board, seed=s.board.seed, regimes=few)
     how = replace(s.teach, updates=2)

@@ -6,10 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from schemas.canonical import sha256
-from stages.common.template import with_values
-from stages.digit_motor.template import write
-from tests.runner.conftest import Project
 from tests.stages import tiny
+from tests.stages.cli import Template
 
 pytestmark = pytest.mark.xdist_group("digit-motor")
 
@@ -19,14 +17,11 @@ BOARD = [("mine", "472+385"), ("mine", "600-199"), ("long", "90501-00177")]
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, bubblewrap):
-    project = Project(tmp_path_factory.mktemp("digit-motor") / "x")
-    write(project.folder, project.store, small=True, fast=False)
+    project = Template("digit-motor", tmp_path_factory.mktemp("digit-motor") / "x")
     model = tiny.write("llama", project.folder.parent / "model", num_hidden_layers=2)
     rows = "".join(json.dumps({"regime": r, "problem": p}) + "\n" for r, p in BOARD)
-    project.write("board.jsonl", rows)
     values = {
-        "model.digest": project.cas("put", model).stdout.split()[0],
-        **dict.fromkeys(["model.source", "model.fetch"]),
+        **project.model(model),
         "trunk.layers": 2,
         "board.regimes.0.teach": 40,
         "board.regimes.0.fit": 20,
@@ -36,11 +31,9 @@ def run(tmp_path_factory, bubblewrap):
         "motor.hidden": 16,
         "motor.updates": 4,
         "evaluation.new_tokens": 2,
-        "compute.base.cpus": 1,
+        "compute.trunk.cpus": 1,
     }
-    text = with_values((project.folder / "settings.toml").read_text(), values)
-    pinned = f'[board.pinned]\ndigest = "{sha256(rows.encode())}"\nsource = "board.jsonl"\n'
-    project.write("settings.toml", text + pinned)
+    project.configure(values, project.pin("board.pinned", rows.encode()))
     project.run("freeze")
     project.run("run", "--before", "evaluate")
 
@@ -98,11 +91,7 @@ def test_neither_a_fitted_motor_nor_anything_after_the_look_can_be_amended(run):
 
 
 def test_the_board_is_looked_at_once_and_stays_sealed(run):
-    openings = [opening for _, opening in run.project.store.seals.openings()]
-    looks = [each.claim.rpartition("/")[2] for each in openings if each.kind != "custodian"]
-    assert looks == ["evaluate.0.1.claim"]
-    board = run.project.run("output", "board").stdout.strip()
-    run.project.cas("cat", f"{board}/board.jsonl", code=3)
+    run.project.check_one_look("evaluate", "board", "board.jsonl")
 
 
 def test_the_audit_passes(run):

@@ -1,48 +1,27 @@
-import json
-import subprocess
-import sys
+from contextlib import nullcontext
+from itertools import accumulate
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec.structs import astuple
 
 from schemas.errors import Invalid
-from stages.common.settings import parse_settings, read_settings
-from stages.common.template import SMOLLM2, with_values
-from stages.digit_motor.settings import CEILING, PROTOCOL, Settings
+from stages.common.settings import parse_settings
+from stages.common.template import with_values
+from stages.digit_motor.grammar import OFF, SITE, START, route
+from stages.digit_motor.settings import CEILING, PROTOCOL, Evaluation, Settings
 from stages.digit_motor.template import write
-
-PLANNING = """
-import json, runpy, sys
-x = runpy.run_path("experiment.py")["x"]
-x.check_seals()
-assert "torch" not in sys.modules
-print(json.dumps({name: step.stage.resources.gpus for name, step in x.steps.items()}))
-"""
+from tests.stages.r12.parts import written
 
 
-def written(folder, *, small):
-    write(folder, None, small=small, fast=False)
-    return read_settings(folder / "settings.toml", Settings)
-
-
-def test_the_full_setting_is_the_protocols_and_plans_without_torch(tmp_path):
-    settings = written(tmp_path, small=False)
+def test_the_full_setting_is_the_protocols(tmp_path):
+    settings = written(write, Settings, tmp_path)
     assert [str(share) for share in astuple(settings.thresholds)] == (
         ["0.99", "0.03", "0.1", "0.05", "0.02", "0.05"]
     )
     assert (settings.motor.hidden, settings.trunk.layers, CEILING) == (4096, 27, 150_000_000)
-    assert with_values(PROTOCOL.read_text(), SMOLLM2) == PROTOCOL.read_text()
-    assert [name for name, _, _ in settings.departures()] == ["base", "board"]
-    gpus = json.loads(subprocess.check_output([sys.executable, "-c", PLANNING], cwd=tmp_path))
-    assert " ".join(f"{name}{'*' * n}" for name, n in gpus.items()) == (
-        "board precheck teach* features* fit_treatment* fit_shuffled* evaluate* departures gate"
-    )
-
-
-def test_small_keeps_the_motor_the_seeds_and_the_thresholds(tmp_path):
-    departed = [name for name, _, _ in written(tmp_path, small=True).departures()]
-    assert "trunk.layers" in departed
-    assert not [name for name in departed if name.endswith(("seed", "hidden")) or "thresh" in name]
+    assert written(write, Settings, tmp_path / "small", small=True).motor.hidden == 4096
 
 
 @pytest.mark.parametrize(
@@ -61,7 +40,18 @@ def test_bad_settings_are_refused(values, fault):
         parse_settings(with_values(PROTOCOL.read_text(), values), Settings, "settings.toml")
 
 
-@pytest.mark.parametrize("prompt", ["=7|4378+0>", "=7|4378+0", "=7|4378+0>=5", " "])
+@pytest.mark.parametrize(
+    "prompt", ["=7|4378+0>", "=7|4378+0", "=7|4378+0>=5", "=7|43", "=857|+0>", " "]
+)
 def test_a_non_dws_prompt_is_neither_a_state_line_nor_blank(prompt):
     with pytest.raises(Invalid, match="evaluation"):
         parse_settings(PROTOCOL.read_text().replace("472+385=", prompt), Settings, "settings.toml")
+
+
+@given(st.integers(1, 13), st.integers(0, 12), st.text("=|+>2 x", max_size=1))
+def test_a_prompt_is_refused_just_if_a_sound_router_could_fire_on_it(length, at, slip):
+    text = "=7|4378+0>=57"
+    prompt = (text[:at] + slip + text[at + 1 :])[:length]
+    places = list(accumulate(prompt, route, initial=START))
+    with pytest.raises(ValueError) if SITE in places or OFF not in places else nullcontext():
+        Evaluation(1, 0, (prompt,), 1)

@@ -3,7 +3,6 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from runner import Job
 from stages.common.rows import load_record, write_record
 from stages.common.settings import read_settings
 from stages.er_cst import records
@@ -14,6 +13,7 @@ from stages.er_cst.settings import PROTOCOL, Settings, Shape, Sizes
 from stages.r12.settings import Trunk
 from tests.stages import tiny
 from tests.stages.er_cst.world import evidence
+from tests.stages.r12.parts import stages_in
 
 FULL = read_settings(PROTOCOL, Settings)
 
@@ -27,12 +27,7 @@ def model(tmp_path_factory):
 def world(tmp_path_factory, model):
     """The outputs of the real stages up to the score. 160 rows meet each threshold exactly."""
     root = tmp_path_factory.mktemp("er-cst")
-
-    def run(name, stage, *inputs, **parameters):
-        (root / name).mkdir()
-        stage.function(Job(root / name), *inputs, **parameters)
-        return root / name
-
+    run = stages_in(root)
     quick = replace(FULL.fit.motor, updates=60, learning_rate=0.03)
     compiler = replace(FULL.fit.compiler, families=4, updates=4, warmup=0)
     fits = replace(FULL.fit, compiler=compiler, motor=quick, reader=quick)
@@ -42,7 +37,7 @@ def world(tmp_path_factory, model):
     census = load_record(board / records.CENSUS, records.Census)
     write_record(receipts := root / "receipts.json", evidence(census))
     run("certificate", certify, model, board, receipts, fits=fits, **system)
-    inputs, how = (model, board / records.TRAIN, 5), {"fits": fits, "cuda": False, **system}
+    inputs, how = (model, board / records.TRAIN, 5), {"fits": fits, **system}
     arms = {arm: run(arm, fit_arm, *inputs, arm=arm, **how) for arm in records.ARMS}
     bound = run("checkpoint", checkpoint, receipts, board, arms)
     run("score", score, model, bound, board / records.DEVELOPMENT, **system)

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from runner import Job
 from schemas.errors import Invalid
-from stages.er_cst import board as stages
 from stages.er_cst import generator
 from stages.er_cst.board import by_family, generated_board, pinned_board, prove
 from stages.er_cst.generator import COMPOSITIONS, Family, generate, render
@@ -68,7 +67,9 @@ def shares(what, trained, split="development"):
     board = {name: numbered(rows) for name, rows in ROWS.items()}
     assert len(prove(board)) == 5
     board["train"][2] = (3, trained)
-    with pytest.raises(Invalid, match=f"train, line 3 shares a {what} with board.{split}, line"):
+    with pytest.raises(
+        Invalid, match=f"train, line 3 shares a {what} with board.pinned.{split}, line"
+    ):
         prove(board)
 
 
@@ -149,7 +150,7 @@ def changed(split, **changes):
 @pytest.mark.parametrize(
     "edit, fault",
     [
-        (changed("train", answer=1), "train, line 2: a training row has a state or an answer"),
+        (changed("train", answer=1), "train, line 2: .*unknown field `answer`"),
         (changed("train", trajectory=[1]), "line 2: .*unknown field `trajectory`"),
         (changed("train", initial=6), r"line 2: .*\$.initial"),
         (changed("train", initial=lambda x: (x + 1) % 6), "words of the declaration"),
@@ -192,13 +193,6 @@ def test_a_family_that_would_spoil_a_control_or_a_label_is_refused(changes, faul
 def test_a_scored_split_needs_every_depth():
     with pytest.raises(Invalid, match="no row of depth 8"):
         by_family(numbered(ROWS["development"][:28]), "development")
-
-
-@pytest.mark.parametrize("limit, fault", [("MAX_ROWS", "at most 9 rows"), ("MAX_FILE", "no file")])
-def test_a_split_past_a_limit_is_refused(tmp_path, monkeypatch, limit, fault):
-    monkeypatch.setattr(stages, limit, 9)
-    with pytest.raises(Invalid, match=fault):
-        pinned(tmp_path)
 
 
 numbers = st.integers(-1, 70)

@@ -310,5 +310,5 @@ def test_hopeless_settings_are_refused_before_the_freeze(world, trial, model, tm
     with pytest.raises(Error, match="reader's table is not exact"):
         tried(fits=replace(world.fits, reader=replace(world.fits.reader, updates=1)))
     trial.edit("board/census.json", ["longest"], 8192)
-    with pytest.raises(Invalid, match="may exceed the trunk's 8192 tokens"):
+    with pytest.raises(Invalid, match="the trunk takes 8192"):
         tried()

@@ -18,6 +18,7 @@ from stages.r12.settings import Trunk
 from stages.r12.trunk import LoadedTrunk, load_trunk
 from tests.stages import tiny
 from tests.stages.er_cst.conftest import FULL
+from tests.stages.r12.parts import FULL_TRUNK, on_gpu
 
 ROWS = list(generate(3, "development", 64))
 
@@ -55,7 +56,7 @@ def results(machine, told):
 
 def test_the_parts_have_the_protocols_sizes():
     with torch.device("meta"):
-        parts = System(576, FULL.compiler).parts()
+        parts = {k: modules.count(x) for k, x in System(576, FULL.compiler).parts().items()}
     assert (parts["motor"], parts["reader"]) == (2438, 835)
     assert 0.9 < (parts["compiler"] + parts["motor"]) / 11_716_385 <= 1
 
@@ -160,13 +161,9 @@ def test_consistency_weighs_disagreement_among_views_in_the_packet_alone():
     assert disagreement(families).abs().max() < 1e-6
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")
+@on_gpu
 def test_the_first_updates_at_the_full_size(tmp_path):
-    shape = {"hidden_size": 576, "intermediate_size": 1536, "vocab_size": 49152, "head_dim": 64}
-    heads = {"num_attention_heads": 9, "num_key_value_heads": 3}
-    layers = {"num_hidden_layers": FULL.trunk.layers, "initializer_range": 0.02}
-    config = tiny.config("llama", **shape, **heads, **layers, tie_word_embeddings=True)
+    config = tiny.config("llama", **FULL_TRUNK)
     network = modules.seeded(lambda: transformers.LlamaForCausalLM(config), 0).bfloat16().eval()
     trunk = LoadedTrunk(network, tiny.tokenizer())
     system = modules.seeded(lambda: System(trunk.width, FULL.compiler), 0)

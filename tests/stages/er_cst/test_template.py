@@ -1,26 +1,20 @@
-import subprocess
-import sys
+import runpy
 import tomllib
 
 import pytest
 from msgspec import to_builtins
 
 from schemas.errors import Invalid
-from stages.common.settings import parse_settings, read_settings
+from stages.common.settings import parse_settings
 from stages.common.template import with_values
 from stages.er_cst.records import CEILING
 from stages.er_cst.settings import PROTOCOL, Settings
 from stages.er_cst.template import write
-
-
-def written(folder, *, small):
-    write(folder, None, small=small, fast=False)
-    return read_settings(folder / "settings.toml", Settings)
+from tests.stages.r12.parts import written
 
 
 def test_the_full_setting_has_the_protocols_numbers(tmp_path):
-    settings = written(tmp_path, small=False)
-    assert [name for name, _, _ in settings.departures()] == ["model.digest", "compiler", "board"]
+    settings = written(write, Settings, tmp_path)
     assert to_builtins(settings.board.rows) == {
         "train": 48000,
         "development": 2048,
@@ -55,29 +49,15 @@ def test_the_full_setting_has_the_protocols_numbers(tmp_path):
     }
 
 
-def test_the_full_graph_is_built_without_torch(tmp_path):
-    written(tmp_path, small=False)
-    program = (
-        "import runpy, sys; x = runpy.run_path('experiment.py')['x']; x.check_seals();"
-        "print(*x.steps, 'torch' in sys.modules, x.amend, x.steps['seed'].stage.kind)"
-    )
-    said = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
-    assert said.split() == [
-        *("departures", "board", "certificate", "seed"),
-        *("fit_treatment", "fit_family_deranged", "fit_equality_ablated"),
-        *("checkpoint", "score", "pilot", "assessment", "gate", "False", "False", "seed"),
-    ]
-
-
-def test_small_keeps_the_thresholds_and_the_seed_and_says_what_it_changes(tmp_path):
-    names = {name for name, _, _ in written(tmp_path, small=True).departures()}
-    assert {"device", "trunk.layers", "board.rows.train"} <= names
-    assert not [name for name in names if "thresholds" in name or "seed" in name]
+def test_the_seed_is_drawn_and_the_plan_cannot_be_amended(tmp_path):
+    written(write, Settings, tmp_path)
+    x = runpy.run_path(str(tmp_path / "experiment.py"))["x"]
+    assert (x.amend, x.steps["seed"].stage.kind) == (False, "seed")
 
 
 def pins(*digests):
     splits = zip(("train", "development", "confirmation"), digests, strict=False)
-    return "".join(f'[board.{split}]\ndigest = "{digit * 64}"\n' for split, digit in splits)
+    return "".join(f'[board.pinned.{split}]\ndigest = "{digit * 64}"\n' for split, digit in splits)
 
 
 @pytest.mark.parametrize(
@@ -87,10 +67,8 @@ def pins(*digests):
         ({"board.rows.development": 2047}, "", "multiple of 4"),
         ({"board.rows.development": 28}, "", ">= 32"),
         ({"board.rows.train": 100_004}, "", "<= 100000"),
-        ({"board.seed": None}, "", "give either a seed, or the tables"),
-        ({}, pins("a", "b", "c"), "give either a seed, or the tables"),
-        ({"board.seed": None}, pins("a", "b"), "give either a seed, or the tables"),
-        ({"board.seed": None}, pins("a", "b", "b"), "two splits have the same digest"),
+        ({}, pins("a", "b"), "confirmation is missing"),
+        ({}, pins("a", "b", "b"), "two splits have the same digest"),
         ({"compiler.heads": 5}, "", "5 heads do not divide the width 384"),
         ({"thresholds.depth": 80}, "", "from 0 to 1"),
     ],

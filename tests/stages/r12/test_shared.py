@@ -2,11 +2,14 @@ import pytest
 import torch
 
 from runner import Job
-from schemas.errors import Invalid
+from schemas.canonical import Frozen
+from schemas.errors import Invalid, Refused
+from stages.common.inputs import Compute
 from stages.lm.model import load_network
 from stages.r12 import modules
+from stages.r12.board import read_pinned
 from stages.r12.certificate import under_ceiling
-from stages.r12.settings import Fit, Trunk
+from stages.r12.settings import Fit, Jobs, Trunk
 from stages.r12.trunk import load_trunk
 from tests.stages import tiny
 
@@ -50,3 +53,44 @@ def test_a_digest_follows_the_weights_through_a_fit_and_a_file(tmp_path):
 def test_the_ceiling_is_strict():
     assert under_ceiling({"a": 4, "b": 5}, 10, "").passed
     assert not under_ceiling({"a": 5, "b": 5}, 10, "").passed
+
+
+def test_a_trunk_is_not_loaded_beside_a_gpu_that_torch_cannot_use(model, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(Refused, match="cannot use"):
+        load_trunk(model[1], Trunk(model[0], "float32", 1))
+
+
+def test_the_jobs_of_the_freeze_ask_for_no_gpu():
+    with pytest.raises(ValueError, match="remove its gpus"):
+        Jobs(Compute(gpus=1), Compute(), Compute())
+
+
+class Row(Frozen, frozen=True):
+    label: str
+    size: int
+
+
+def test_pinned_rows_are_typed_and_keep_their_lines(tmp_path):
+    (path := tmp_path / "board").write_bytes(b'\xef\xbb\xbf\r\n{"label": 7, "size": "2"}\r\n')
+    assert [*read_pinned(path, Row, mebibytes=1, labels=("label",))] == [(2, Row("7", 2))]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ('\n{"label": "a"}', "line 2: .*missing required field `size`"),
+        ('{"label": "a", "size": 1, "sise": 1}', "line 1: .*unknown field `sise`"),
+        ('{"label": "\\ud83d", "size": 1}', "line 1: .*surrogate"),
+        ('{"\\ud83d": "a", "size": 1}', "line 1: "),
+        (" " * (1 << 20) + "\n", "at most 1 MiB"),
+        (None, "is no file"),
+    ],
+    ids=range(6),
+)
+def test_a_faulty_pinned_file_is_refused_in_words(tmp_path, text, said):
+    path = tmp_path / "board"
+    path.write_text(text) if text else path.mkdir()
+    with pytest.raises(Invalid, match=rf"^board\.pinned.*{said}"):
+        list(read_pinned(path, Row, mebibytes=1, labels=()))

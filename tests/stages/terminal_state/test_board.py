@@ -107,7 +107,7 @@ def split(folder, text, **changes):
     (folder / "out").mkdir(parents=True)
     (folder / "board").write_text(text or "", encoding="utf-8", newline="")
     how = {"generated": None, "reader_sets": 4, "data_seeds": (11, 12, 13), "each": 4} | changes
-    board.split.function(Job(folder / "out"), text and folder / "board", shape=SHAPE, **how)
+    board.make_board.function(Job(folder / "out"), text and folder / "board", shape=SHAPE, **how)
     return {path.name: path.read_bytes() for path in (folder / "out").iterdir()}
 
 
@@ -174,11 +174,19 @@ def _initial(**changes):
         ({"worlds": ("a", " ")}, "$.worlds[1]"),
         ({"worlds": ("a", "b" * 2001)}, "length <= 2000"),
         ({"worlds": sets()[0].worlds, "commands": sets()[0].commands}, "on line 1 too"),
+        ({"initials": sets()[7].initials, "commands": sets()[7].commands}, "on line 8 too"),
+        ({"initials": (WORLD, WORLD)}, "are the same"),
+        ({"worlds": ("a", f" {sets()[3].worlds[1]}")}, "true packet of this WORLD from line 4"),
     ],
 )
 def test_a_faulty_set_is_refused_with_its_line(tmp_path, changes, said):
     with pytest.raises(Invalid, match=f"line 24: .*{re.escape(said)}"):
         split(tmp_path, board_text([*sets()[:-1], replace(sets()[-1], **changes)]))
+
+
+def test_a_held_out_world_may_be_one_that_the_reader_never_learns(tmp_path):
+    again = replace(sets()[-1], worlds=sets()[4].worlds)
+    assert board.KEYS in split(tmp_path, board_text([*sets()[:-1], again]))
 
 
 @pytest.mark.parametrize(
@@ -190,10 +198,10 @@ def test_too_few_sets_are_refused(tmp_path, changes, said):
         split(tmp_path, board_text(sets()), **changes)
 
 
-@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_CHARACTERS"])
+@pytest.mark.parametrize("limit", ["MAX_MIB", "MAX_CHARACTERS"])
 def test_too_large_a_board_is_refused(tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(board, limit, 1000)
-    with pytest.raises(Invalid, match=r"up to|exceeds"):
+    monkeypatch.setattr(board, limit, 0)
+    with pytest.raises(Invalid, match=r"at most|exceeds"):
         split(tmp_path, board_text(sets()))
 
 
@@ -226,5 +234,5 @@ def test_half_a_surrogate_pair_is_refused(tmp_path, place):
 def test_the_manuals_example_is_a_board(tmp_path):
     page = (Path(__file__).parents[3] / "docs/terminal-state.md").read_text()
     (tmp_path / "board").write_text(page.split("```json")[1].split("```")[0])
-    [one] = board.read_board(tmp_path / "board", Shape(2, 1, 10, 1, 1))
+    [one] = board.read_board(tmp_path / "board", Shape(2, 1, 10, 1, 1), 1)
     assert [answer(terminal, one.query) for terminal in one.terminals] == [2, 3, 6, 7]

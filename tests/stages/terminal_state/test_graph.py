@@ -1,26 +1,18 @@
 """One frozen run of the whole graph, through the CLI, on a tiny model and a pinned board."""
 
 import json
-import os
-import subprocess
-import sys
-from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import asdict
 
-from cas import Store
 from runner import Job, machine
-from schemas.canonical import decode, sha256
 from schemas.errors import Invalid
-from schemas.jobs import Receipt
 from stages.common.rows import write_rows
-from stages.common.template import with_values
 from stages.r12.settings import Trunk
-from stages.terminal_state.fits import precheck
+from stages.terminal_state.fits import certify
 from stages.terminal_state.settings import Geometry
 from tests.stages import tiny
+from tests.stages.cli import Template
 from tests.stages.terminal_state.parts import SHAPE, board_text, sets
 
 pytestmark = pytest.mark.xdist_group("terminal_state")
@@ -33,61 +25,29 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, model, bubblewrap):
-    folder = tmp_path_factory.mktemp("terminal")
-
-    def command(*words):
-        program = Path(sys.executable).with_name(words[0])
-        env = {key: value for key, value in os.environ.items() if key != "CAS_STORE"}
-        words = [program, *words[1:]]
-        return subprocess.run(words, cwd=folder, env=env, text=True, capture_output=True)
-
-    def must(*words):
-        done = command(*words)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
-
-    def configure(board):
-        (folder / "board.jsonl").write_text(board)
-        pinned = {"board.file.digest": sha256(board.encode()), "board.file.source": "board.jsonl"}
-        (folder / "settings.toml").write_text(with_values(text, values | pinned))
-
-    must("cas-run", "init", "terminal-state", folder, "--small")
-    text = (folder / "settings.toml").read_text().replace("# [board.file]", "[board.file]")
+    run = Template("terminal-state", tmp_path_factory.mktemp("terminal") / "x")
     values = {
-        "model.digest": must("cas", "put", model).split()[0],
-        **dict.fromkeys(["model.source", "model.fetch"]),
-        **{f"board.generate{key}": None for key in ("", ".seed", ".sets", ".edits")},
+        **run.model(model),
         **{f"packet.{name}": size for name, size in asdict(SHAPE).items()},
         "board.reader_sets": 4,
         "evaluation.batches": 1,
         "reader.fit.updates": 2,
         "compiler.fit.updates": 2,
     }
-    configure(board_text(sets()).replace('"slots":[', '"slots":[null,', 1))
-    refused = command("cas-run", "freeze")
-    configure(board_text(sets()))
-    must("cas-run", "freeze")
-    ended = command("cas-run", "run", "-j1")
-    assert ended.returncode == 4, ended.stdout + ended.stderr
-
-    store = Store.open(folder / ".cas")
-    names = store.ledger.names("experiments/terminal-state/jobs")
-    digests = [store.ledger.get(name).digest for name in names if name.endswith(".outcome")]
-    receipts = [decode(store.objects.read(digest), Receipt, "") for digest in digests]
-    jobs = {(receipt.claim.stage, receipt.claim.shard): receipt for receipt in receipts}
-
-    def read(stage, path, shard=0):
-        return store.read(f"{jobs[stage, shard].output}/{path}")
-
-    return SimpleNamespace(
-        command=command, refused=refused, ended=ended, store=store, jobs=jobs, read=read
+    board = board_text(sets()).encode()
+    run.configure(
+        values, run.pin("board.pinned", board.replace(b'"slots":[', b'"slots":[null,', 1))
     )
+    run.refused = run.run("freeze", code=3)
+    run.configure(values, run.pin("board.pinned", board))
+    run.run("freeze")
+    run.ended = run.run("run", "-j1", code=4)
+    run.jobs = run.receipts()
+    return run
 
 
 def test_a_faulty_board_stops_the_freeze(run):
-    said = run.refused.stdout + run.refused.stderr
-    assert run.refused.returncode and "line 1: initials[0]: it has 6 slots" in said
-    assert "Traceback" not in said
+    assert "board.pinned, line 1: initials[0]: it has 6 slots" in run.refused.text
 
 
 def test_two_updates_fail_the_claim_with_the_contracts_kept(run):
@@ -131,9 +91,7 @@ def test_the_arms_start_alike_and_have_one_budget(run):
 
 
 def test_the_keys_are_opened_once_and_stay_sealed(run):
-    looks = [opening for _, opening in run.store.seals.openings() if opening.kind != "custodian"]
-    assert [look.claim.rpartition("/")[2] for look in looks] == ["score.0.1.claim"]
-    assert run.command("cas", "cat", f"{run.jobs['board', 0].output}/keys.jsonl").returncode == 3
+    run.check_one_look("score", "board", "keys.jsonl")
 
 
 def test_a_replica_on_the_same_device_repeats_the_bytes_and_is_called_no_replication(run):
@@ -144,9 +102,8 @@ def test_a_replica_on_the_same_device_repeats_the_bytes_and_is_called_no_replica
 
 
 def test_the_audit_passes_and_the_report_has_the_diagnostics(run, tmp_path):
-    audited = run.command("cas-run", "audit")
-    assert audited.returncode == 0, audited.stdout + audited.stderr
-    assert run.command("cas-run", "report", tmp_path / "report.html").returncode == 0
+    run.run("audit")
+    run.run("report", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     for words in "Disposition", "margin-1", "exact packets", "room below 200,000,000", "Shohin":
         assert words in page
@@ -168,6 +125,6 @@ def test_the_precheck_refuses_a_run_that_could_not_end_well(
     inputs = model, tmp_path / "lessons", [tmp_path / "texts"]
     how = {"reader": Geometry(16, 1, 2, 4), "compiler": Geometry(width, 1, 2, 4), "shape": SHAPE}
     with pytest.raises(Invalid, match=said):
-        precheck.function(
+        certify.function(
             Job(tmp_path), *inputs, trunk=Trunk("LlamaForCausalLM", "float32", layers), **how
         )

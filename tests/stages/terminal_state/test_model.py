@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from runner import Job
 from stages.common.rows import load_record, load_rows, write_rows
-from stages.common.settings import read_settings
 from stages.r12 import modules
 from stages.r12.settings import Fit, Trunk
 from stages.r12.trunk import load_trunk
@@ -17,6 +16,7 @@ from stages.terminal_state import board, fits, system
 from stages.terminal_state.records import (
     CEILING,
     FITTED,
+    INITIALS,
     PARTS,
     TERMINALS,
     Fitted,
@@ -29,6 +29,7 @@ from stages.terminal_state.settings import Compiler, Geometry, Settings
 from stages.terminal_state.system import SlotNetwork, brier, harden, one_hot
 from stages.terminal_state.template import write
 from tests.stages import tiny
+from tests.stages.r12.parts import FULL_TRUNK, on_gpu, stages_in, written
 from tests.stages.terminal_state.parts import SHAPE, sets
 
 CPU = torch.device("cpu")
@@ -137,30 +138,22 @@ def test_a_fit_follows_its_seeds_and_its_initial_packets_and_nothing_else(tmp_pa
 
 def first_updates(folder):
     """Three updates of each fit at the full setting, on a random trunk of SmolLM2's shape."""
-    write(folder, None, small=False, fast=False)
-    s = read_settings(folder / "settings.toml", Settings)
-    widths = {"hidden_size": 576, "intermediate_size": 1536, "vocab_size": 49152, "head_dim": 64}
-    sizes = {"num_hidden_layers": 27, "num_attention_heads": 9, "num_key_value_heads": 3}
-    model = tiny.write("llama", folder / "model", **widths, **sizes, tie_word_embeddings=True)
-
-    def run(name, step, *inputs, **how):
-        (folder / name).mkdir()
-        step.function(Job(folder / name), *inputs, **how)
-        return folder / name
+    s, run = written(write, Settings, folder), stages_in(folder)
+    model = tiny.write("llama", folder / "model", **FULL_TRUNK)
 
     def brief(learner):
         return replace(learner, fit=replace(learner.fit, updates=3))
 
-    how = {"generated": replace(s.board.generate, sets=6), "reader_sets": 2, "each": 4}
-    data = run("board", board.split, None, shape=s.packet, data_seeds=(11,), **how)
+    how = {"generated": replace(s.board.generated, sets=6), "reader_sets": 2, "each": 4}
+    data = run("board", board.make_board, None, shape=s.packet, data_seeds=(11,), **how)
     inputs = model, data / board.LESSONS, data / board.WORLDS
     how = {"trunk": s.trunk, "shape": s.packet, "how": brief(s.reader)}
     reader = run("reader", fits.read_worlds, *inputs, **how)
     commands = run("commands", fits.encode_commands, model, data / board.COMMANDS, trunk=s.trunk)
     arms = {
-        "autonomous": (reader / fits.INITIALS, s.trunk.dtype),
+        "autonomous": (reader / INITIALS, s.trunk.dtype),
         "oracle": (data / board.ORACLE, s.trunk.dtype),
-        "replica": (reader / fits.INITIALS, s.replication.dtype),
+        "replica": (reader / INITIALS, s.replication.dtype),
     }
     for arm, (initials, dtype) in arms.items():
         inputs = initials, commands, data / board.TARGETS, data / board.ORDERINGS
@@ -174,9 +167,8 @@ def first_updates(folder):
     return parts, fit
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")
+@on_gpu
 def test_the_full_setting_takes_its_first_updates_on_a_gpu(tmp_path):
     torch.cuda.reset_peak_memory_stats()
     parts, _ = first_updates(tmp_path)
-    assert torch.cuda.max_memory_allocated() > 2 * parts["frozen trunk"]
+    assert torch.cuda.max_memory_allocated() > 2 * parts["trunk"]
