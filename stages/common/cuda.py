@@ -1,12 +1,11 @@
 """Keeps a job that was given a GPU from running on the CPU while its receipt names that GPU."""
 
-import os
 import re
 from importlib.util import find_spec
 from pathlib import Path
 
 from runner import Experiment, Job, stage
-from schemas.errors import Invalid, Refused
+from schemas.errors import Invalid
 
 
 def require_cuda(x: Experiment) -> None:
@@ -35,16 +34,3 @@ def check_build(job: Job, *, asking: str, built: bool) -> None:
             f"stage {asking} asks for a GPU, but the torch installed here has no CUDA; install a "
             "CUDA build, or set gpus = 0 under [compute] in the settings"
         )
-
-
-def device_type(usable: bool) -> str:
-    """Where a job computes, given `torch.cuda.is_available()`.
-
-    Raises Refused if it was given a GPU that torch cannot use, as under too old a driver.
-    """
-    if not usable and os.environ.get("CUDA_VISIBLE_DEVICES", "") not in ("", "-1", "NoDevFiles"):
-        raise Refused(
-            "the job was given a GPU that torch cannot use; install a CUDA build of torch that "
-            "suits this machine's driver"
-        )
-    return "cuda" if usable else "cpu"

@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from schemas.errors import Invalid
 from stages.lm import adapters
 from stages.lm.chat import Chat
+from stages.lm.device import device_type
 from stages.lm.settings import Host
 
 
@@ -93,7 +94,7 @@ def _from_pretrained(folder: Path, host: Host) -> Any:
     network, report = loader.from_pretrained(
         folder,
         dtype=getattr(torch, host.dtype),
-        device_map="cuda" if torch.cuda.is_available() else "cpu",
+        device_map=device_type(torch.cuda.is_available()),
         # Stated here because config.json could otherwise name a kernel to download.
         attn_implementation="sdpa" if loader._supports_sdpa else "eager",
         local_files_only=True,

@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn.attention import sdpa_kernel
 
 from runner import Curve, Job
-from stages.common.cuda import device_type
+from stages.lm.device import device_type
 from stages.lm.packing import KERNELS
 from stages.lm.training import train
 from stages.r12.settings import Fit

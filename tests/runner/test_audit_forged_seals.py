@@ -1,6 +1,5 @@
 """Forged seals, openings and holdouts, whose checksums and digests all hold."""
 
-
 from schemas.canonical import encode
 from schemas.seals import Opening
 from tests.runner.finished import finished, forger  # noqa: F401

@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from schemas.errors import Refused
-from stages.common.cuda import device_type, has_cuda
+from stages.common.cuda import has_cuda
+from stages.lm.device import device_type
 from tests.runner.conftest import Project
 
 STEPS = """

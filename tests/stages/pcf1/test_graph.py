@@ -26,7 +26,7 @@ def run(tmp_path_factory):
     (model / "consolidated.safetensors").write_text("a second copy, which no job should get")
     manifest = "".join(line(sha256(f.read_bytes()), f.name) + "\n" for f in model.iterdir())
     (folder / "SHA256SUMS").write_text(manifest)
-    run.must("cas", "put", "--manifest", "SHA256SUMS", model)
+    run.cas("put", "--manifest", "SHA256SUMS", model)
 
     values = run.values | {
         "model.manifest": sha256(manifest.encode()),
@@ -43,7 +43,7 @@ def run(tmp_path_factory):
     settings = folder / "settings.toml"
     text = settings.read_text()
     settings.write_text(with_values(text, values | {"lora.layers": tiny.LAYERS + 1}))
-    refused = run.command("cas-run", "freeze")
+    refused = run.run("freeze", code=None)
     assert refused.returncode and "lora.layers is 7" in refused.stdout + refused.stderr
     settings.write_text(with_values(text, values))
     return run.to_a_failed_gate()
@@ -73,11 +73,11 @@ def test_exactly_the_last_four_language_layers_are_adapted(run, stage):
 
 def test_sealed_data_stays_unseen(run):
     frozen.check_that_no_marker_reaches_a_model_a_log_or_a_receipt(run)
-    frozen.check_that_the_assessors_are_opened_once_and_stay_sealed(run)
+    run.check_one_look("score", "source_freeze", "assessors/development.jsonl")
 
 
 def test_the_assessor_recounts_the_stored_gate(run):
-    recounted = {Check.stored(check) for check in assess(run.plan, run.read)}
+    recounted = {Check.stored(check) for check in assess(run.plan(), run.read)}
     assert recounted == set(run.last["gate"].findings.checks)
 
 
@@ -91,7 +91,9 @@ def test_mechanics_tries_both_engines_and_keeps_no_text(run):
 
 
 def test_the_report_gets_its_exhibits_and_counters(run):
-    shown = {(r.claim.stage, e.title): e for r in run.receipts for e in r.findings.exhibits}
+    shown = {
+        (r.claim.stage, e.title): e for r in run.receipts().values() for e in r.findings.exhibits
+    }
     assert len(shown["draft_fit", "Loss"].values) == 2
     assert len(shown["score", "Arms by domain"].bars) == 16
     assert ("draft.shards", "16", "3") in shown["departures", "Departures from the protocol"].rows
@@ -100,11 +102,11 @@ def test_the_report_gets_its_exhibits_and_counters(run):
 
 
 def test_amendment_and_replay_are_forbidden(run):
-    assert run.command("cas-run", "replay", "draft_merge").returncode == 3
-    assert not run.plan.amendable
+    assert run.run("replay", "draft_merge", code=None).returncode == 3
+    assert not run.plan().amendable
 
 
 def test_the_audit_passes(run):
-    audited = run.command("cas-run", "audit")
+    audited = run.run("audit", code=None)
     assert audited.returncode == 0, audited.stdout + audited.stderr
     assert "assessor pcf1" in audited.stdout

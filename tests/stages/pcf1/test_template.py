@@ -35,7 +35,7 @@ def test_the_full_template_is_the_protocols_graph(tmp_path):
         "departures source_freeze precheck mechanics draft_fit draft_collect[16] draft_merge "
         "revision_data revision_fit calibrate_revision[4] calibrate_unchanged[4] calibration_score "
         "commit_fit arm_revision[4] arm_unchanged[4] arm_self_refine[4] commit_apply "
-        "custody score gate"
+        "custody score cuda gate"
     )
 
 

@@ -1,17 +1,11 @@
 """Drives a template through the real commands, on banks with markers in what must stay unseen."""
 
 import json
-import os
-import subprocess
-import sys
-from pathlib import Path
 
-from cas import Store
-from schemas.canonical import decode, sha256
-from schemas.jobs import Receipt
-from schemas.plan import Plan
+from schemas.canonical import sha256
 from stages.banks import split_of
 from stages.revision.easy import easy_banks
+from tests.stages.cli import Template
 
 SEED = 2026080811
 HOLDOUT, BOARD_KEY, TRAIN_KEY = "HOLDOUTMARK", "BOARDMARK", "TRAINMARK"
@@ -33,48 +27,23 @@ def marked(bank):
         yield json.dumps(row) + "\n"
 
 
-class Run:
-    """`cas-run init NAME --small` in `folder`, with marked banks that `values` pins."""
+class Run(Template):
+    """With marked banks, which `values` pins."""
 
     def __init__(self, name, folder):
-        self.name, self.folder, self.values = name, folder, {}
-        self.must("cas-run", "init", name, folder, "--small")
+        super().__init__(name, folder)
+        self.values = {}
         banks = easy_banks(SEED, {"train": 3, "development": 2, "holdout": 2})
         for number, (domain, bank) in enumerate(banks.items()):
             text = "".join(marked(bank))
             (folder / f"banks/{domain}.jsonl").write_text(text)
             self.values[f"data.banks.{number}.digest"] = sha256(text.encode()).upper()
 
-    def command(self, *words):
-        program = Path(sys.executable).with_name(words[0])
-        env = {key: value for key, value in os.environ.items() if key != "CAS_STORE"}
-        cwd = self.folder if self.folder.exists() else self.folder.parent
-        return subprocess.run(
-            [program, *words[1:]], cwd=cwd, env=env, text=True, capture_output=True
-        )
-
-    def must(self, *words):
-        done = self.command(*words)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
-
     def to_a_failed_gate(self):
-        self.must("cas-run", "freeze")
-        self.ended = self.command("cas-run", "run")
-        assert self.ended.returncode == 4, self.ended.stdout + self.ended.stderr
-        self.store = store = Store.open(self.folder / ".cas")
-
-        def stored(name, kind):
-            return decode(store.objects.read(store.ledger.get(name).digest), kind, name)
-
-        self.plan = stored(f"experiments/{self.name}/plan.0", Plan)
-        names = store.ledger.names(f"experiments/{self.name}/jobs")
-        self.receipts = [stored(name, Receipt) for name in names if name.endswith(".outcome")]
-        self.last = {receipt.claim.stage: receipt for receipt in self.receipts}
+        self.run("freeze")
+        self.ended = self.run("run", code=4)
+        self.last = {stage: receipt for (stage, _), receipt in self.receipts().items()}
         return self
-
-    def read(self, stage, path):
-        return self.store.read(f"{self.last[stage].output}/{path}")
 
 
 def check_that_no_marker_reaches_a_model_a_log_or_a_receipt(run):
@@ -90,7 +59,7 @@ def check_that_no_marker_reaches_a_model_a_log_or_a_receipt(run):
         return {m for m in (HOLDOUT, BOARD_KEY, TRAIN_KEY) for text in texts if m.encode() in text}
 
     holders = {}
-    for receipt in run.receipts:
+    for receipt in run.receipts().values():
         stage, reads = receipt.claim.stage, receipt.claim.inputs
         log = objects.read(receipt.log) if receipt.log else b""
         assert not markers(log, repr(receipt).encode()), stage
@@ -105,10 +74,3 @@ def check_that_no_marker_reaches_a_model_a_log_or_a_receipt(run):
         "source_freeze/assessors/train.jsonl": {TRAIN_KEY},
     }
     assert not markers(run.ended.stdout.encode(), run.ended.stderr.encode())
-
-
-def check_that_the_assessors_are_opened_once_and_stay_sealed(run):
-    looks = [opening for _, opening in run.store.seals.openings() if opening.kind != "custodian"]
-    assert [look.claim.rpartition("/")[2] for look in looks] == ["score.0.1.claim"]
-    path = f"{run.last['source_freeze'].output}/assessors/development.jsonl"
-    assert run.command("cas", "cat", path).returncode == 3

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.xdist_group("sctr1")
 def run(tmp_path_factory, olmo):
     run = frozen.Run("sctr1", tmp_path_factory.mktemp("sctr1") / "x")
     values = run.values | {
-        "model.digest": run.must("cas", "put", olmo).split()[0],
+        "model.digest": run.cas("put", olmo).stdout.split()[0],
         **dict.fromkeys(["model.source", "model.fetch"]),
         "host.loader": tiny.LOADERS["olmo2"],
         "draft.shards": 3,
@@ -31,7 +31,7 @@ def run(tmp_path_factory, olmo):
     settings = run.folder / "settings.toml"
     text = settings.read_text()
     settings.write_text(with_values(text, values | {"draft.decoding.max_new_tokens": 500}))
-    refused = run.command("cas-run", "freeze")
+    refused = run.run("freeze", code=None)
     assert refused.returncode and "the model's context" in refused.stdout + refused.stderr
     settings.write_text(with_values(text, values))
     return run.to_a_failed_gate()
@@ -47,7 +47,7 @@ def test_random_weights_write_no_command_and_fail_with_full_coverage(run):
 
 def test_sealed_data_stays_unseen(run):
     frozen.check_that_no_marker_reaches_a_model_a_log_or_a_receipt(run)
-    frozen.check_that_the_assessors_are_opened_once_and_stay_sealed(run)
+    run.check_one_look("score", "source_freeze", "assessors/development.jsonl")
 
 
 def test_only_the_fitted_arms_have_an_adapter(run):
@@ -63,13 +63,13 @@ def test_the_accounts_agree_with_the_receipts(run):
             "independent"
         ]
     assert {cost["presentations"] for cost in spent["fits"].values()} == {4}
-    shards = [r.findings.counters for r in run.receipts if r.claim.stage == "arm_long"]
+    shards = [r.findings.counters for r in run.receipts().values() if r.claim.stage == "arm_long"]
     for name in ("prompt_tokens", "generated_tokens", "cut_off"):
         assert spent["arms"]["long"][name] == sum(counters[name] for counters in shards)
 
 
 def test_the_audit_passes_and_the_report_has_the_ceiling(run):
-    run.must("cas-run", "audit")
-    run.must("cas-run", "report", "report.html")
+    run.run("audit")
+    run.run("report", "report.html")
     assert "perfect selector" in (run.folder / "report.html").read_text()
-    assert not run.plan.amendable
+    assert not run.plan().amendable

@@ -51,7 +51,7 @@ def test_it_is_then_the_protocols_graph(tmp_path):
         "departures source_freeze precheck mechanics draft_collect[17] draft_merge supervise "
         "fit_selective fit_independent fit_shuffled fit_always_revise arm_selective[8] "
         "arm_always_revise[8] arm_unchanged[8] arm_long[8] arm_independent[8] arm_shuffled[8] "
-        "commit accounting score ceiling gate"
+        "commit accounting score ceiling cuda gate"
     )
     assert adapters(stages) == {f"arm_{arm}": f"fit_{arm}" for arm in FITTED}
     for arm in FITTED:
