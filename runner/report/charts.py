@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, groupby
+from itertools import chain, groupby, zip_longest
 
 from runner.report.markup import Content, Html, first, number, shortened, table, tag
 from schemas.exhibits import Bar, Bars, Curve, Exhibit, Table
@@ -18,6 +18,7 @@ _LETTER = 7  # pixels, on average
 _SLANTED_LETTER = 4.6  # across and down
 _LONGEST_LABEL = 28
 _NARROW, _WIDE = 480, 1000
+_NARROW_TABLE = 420  # pixels that a card which shares its row has at least
 
 
 @dataclass(frozen=True)
@@ -65,10 +66,18 @@ def figure(exhibit: Exhibit, source: str, *, wide: bool = False) -> Html:
 def _is_small(exhibit: Exhibit) -> bool:
     if isinstance(exhibit, Table):
         lines = (" ".join(map(str, row)) for row in (exhibit.columns, *exhibit.rows))
-        return len(exhibit.rows) <= 12 and len(exhibit.columns) <= 6 and max(map(len, lines)) < 100
+        short = len(exhibit.rows) <= 12 and max(map(len, lines)) < 100
+        return short and _least_width(exhibit) <= _NARROW_TABLE
     if isinstance(exhibit, Curve):
         return True
     return len(exhibit.bars) <= 12 and _fit({bar.group for bar in exhibit.bars}, _NARROW)
+
+
+def _least_width(exhibit: Table) -> int:
+    """With every cell wrapped at its spaces. A narrower card would cut digits off."""
+    columns = zip_longest(exhibit.columns, *exhibit.rows, fillvalue="")
+    texts = (" ".join(c if isinstance(c, str) else number(c) for c in cells) for cells in columns)
+    return sum(9 * max(map(len, text.split()), default=0) + 20 for text in texts)
 
 
 def _fit(labels: Collection[str], width: int) -> bool:

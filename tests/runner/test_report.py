@@ -194,6 +194,12 @@ def test_crowded_bars_keep_labels_that_tell_them_apart():
     assert labels[1:12] == groups[1:]
 
 
+@pytest.mark.parametrize(("columns", "alone"), [(2, False), (6, True)])
+def test_a_table_shares_its_row_only_if_every_digit_fits(columns, alone):
+    flops = Table("t", ("FLOPs",) * columns, (("7.28e+11",) * columns,))
+    assert all(("wide" in each) == alone for each in charts.figures([(flops, "a")] * 2))
+
+
 def test_a_dozen_shards_each_show_their_curve(project):
     steps = '@stage\ndef fit(job):\n    job.show(Curve("Loss", "x", "y", [2, 1]))'
     project.define(steps, 'x.add("fit", fit(), shards=12)\nx.add("many", fit(), shards=25)')
