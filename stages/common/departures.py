@@ -44,4 +44,7 @@ def disclose(job: Job, *, changed: list[Departure]) -> None:
     """A stage of its own, so that a changed setting makes no unrelated working job run again."""
     write_rows(job.out / "departures.jsonl", changed)
     job.count("departures", len(changed))
+    if changed:  # beside the verdict, so that nobody takes that for the protocol's own
+        counted = ("departures", "listed"), ((str(len(changed)), "in the report's details"),)
+        job.show(Table("Not the protocol as written", *counted, headline=True))
     job.show(Table("Departures from the protocol", ("setting", "protocol", "here"), tuple(changed)))

@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from runner import Job
 from schemas.canonical import Frozen
 from schemas.errors import Invalid
-from stages.common.departures import departures
+from stages.common.departures import departures, disclose
 from stages.common.exhibits import paired_interval, scores_chart, scores_table
 from stages.common.settings import MAX_BYTES, parse_settings, read_settings
 from stages.common.template import with_values
@@ -88,3 +89,9 @@ def test_scores_by_group():
     bars = {(bar.group, bar.series): bar for bar in scores_chart(marks, groups, "b").bars}
     assert (bars["math", "a"].value, bars["math", "b"].interval) == (50, None)
     assert bars["math", "a"].interval[0] == 0 < 50 < bars["math", "a"].interval[1]
+
+
+@pytest.mark.parametrize("changed", [[], [("trunk", "private", "a stand-in")]])
+def test_departures_are_mentioned_beside_the_verdict(tmp_path, changed):
+    disclose.function(job := Job(tmp_path), changed=changed)
+    assert sum(table.headline for table in job.findings.exhibits) == len(changed)
