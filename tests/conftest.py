@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from sandbox import SandboxError, check_confinement
+from stages.common.template import SMOLLM2
 
 # Tests run side by side, and torch's threads spin while they wait for a core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -38,3 +39,16 @@ def bubblewrap():
         check_confinement()
     except SandboxError as error:
         need(False, f"a working Bubblewrap ({error})")
+
+
+@pytest.fixture(scope="session")
+def smollm2():
+    """The folder of the model that the small templates pin, downloaded if it is not cached."""
+    from huggingface_hub import snapshot_download
+
+    repo, _, revision = SMOLLM2["model.source"].removeprefix("hf://").partition("@")
+    try:
+        found = snapshot_download(repo, revision=revision, allow_patterns=SMOLLM2["model.fetch"])
+    except OSError as error:
+        pytest.skip(f"{repo} cannot be downloaded: {error}")
+    return Path(found)

@@ -10,10 +10,8 @@ from schemas.errors import Invalid
 from stages import engine
 from stages.engine.decode import executor_for, steps
 from stages.engine.schedule import Request, Scheduler, pages_for
-from tests.conftest import need
 from tests.stages import tiny
 
-SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 no_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")
 CUDA = pytest.param("cuda", marks=[pytest.mark.gpu, no_cuda])
 devices = pytest.mark.parametrize("device", ["cpu", CUDA])
@@ -176,14 +174,9 @@ def test_the_cublas_settings_and_the_memory_are_given_back():
 
 
 @pytest.fixture(scope="module")
-def smol():
-    from huggingface_hub import try_to_load_from_cache
-
-    need(try_to_load_from_cache(SMOL, "model.safetensors"), SMOL)
-    model = transformers.LlamaForCausalLM.from_pretrained(
-        SMOL, dtype=torch.float32, local_files_only=True
-    )
-    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL, local_files_only=True)
+def smol(smollm2):
+    model = transformers.LlamaForCausalLM.from_pretrained(smollm2, dtype=torch.float32)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(smollm2)
     questions = ["Say yes.", "What is 12 + 30?", "Sum up: " + "The cat sat on the mat. " * 20]
     chats = [[{"role": "user", "content": question}] for question in questions]
     todo = tokenizer.apply_chat_template(chats, add_generation_prompt=True)["input_ids"]

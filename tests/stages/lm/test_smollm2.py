@@ -1,23 +1,18 @@
 """The same functions on a real snapshot, as the Hub's cache holds it."""
 
-from pathlib import Path
 
 import pytest
-from huggingface_hub import try_to_load_from_cache
 
 from stages.lm.decoding import Completion, decode
 from stages.lm.fitting import Presentation, fit_lora
 from stages.lm.model import load
 from stages.lm.settings import Decoding, Host, Lora
-from tests.conftest import need
 from tests.stages.lm import plain
 
 
 @pytest.fixture
-def model():
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    need(weights := try_to_load_from_cache(name, "model.safetensors"), name)
-    return load(Path(weights).parent, Host("LlamaForCausalLM", "float32", system="Be brief."))
+def model(smollm2):
+    return load(smollm2, Host("LlamaForCausalLM", "float32", system="Be brief."))
 
 
 def test_it_learns_an_answer_that_spells_its_own_stop_token(model, tmp_path):
