@@ -1,6 +1,5 @@
 """The same functions on a real snapshot, as the Hub's cache holds it."""
 
-
 import pytest
 
 from stages.lm.decoding import Completion, decode
