@@ -18,6 +18,8 @@ _SUBJECT = re.compile(
     r"|\\angle \w+"
 )
 _BASED = re.compile(r"\(?(\w+?)\)?\s*(?:_\{?[\0 ]*(\w+) ?\}?|\0? ?\(?(?:in )?base[ -]*(\w+)\)?)")
+_SUFFIXES = {"k": 10**3, "K": 10**3, "M": 10**6, "B": 10**9}
+_ABBREVIATED = re.compile(r"(-?\d+(?:\.\d+)?)([kKMB])")
 _RELATION = re.compile(r"[<>]|\\(?:le|ge|ne|lt|gt)(?![a-z])")
 
 
@@ -98,11 +100,18 @@ def _same_scalar(gold: str, answer: str, symbolic: Symbolic) -> bool:
     expected, given = quantity(gold), quantity(answer)
     if expected.unit and given.unit and expected.unit != given.unit:
         return False
-    gold_value, value = _value(expected), _value(given)
+    gold_value = _value(expected)
+    # Where a number is wanted, the k of "70k" is no unknown.
+    if gold_value is not None and (short := _ABBREVIATED.fullmatch(given.magnitude)):
+        given = Quantity(short[1], given.unit, _SUFFIXES[short[2]])
+    value = _value(given)
     if gold_value is not None and value is not None:
-        # "What percent ..." has the gold answer 25, and 25% is also a quarter.
-        hundredths = (given.unit == "%") - (expected.unit == "%")
-        return value in (gold_value, gold_value * Fraction(100) ** hundredths)
+        if (given.unit == "%") == (expected.unit == "%"):
+            return value == gold_value
+        percent, plain = (value, gold_value) if given.unit == "%" else (gold_value, value)
+        # 25% is a quarter, but a plain 25 answers "What percent ...", so 2500% is not it.
+        is_share = plain.denominator > 1 or abs(plain) <= 1
+        return percent == plain or (is_share and percent == plain * 100)
     gold, answer = expected.magnitude, given.magnitude
     if expected.scale != given.scale or not answer:
         return False

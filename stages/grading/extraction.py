@@ -14,6 +14,7 @@ _FENCE = re.compile(
         | </(?:code|answer|think)>(?!['"]) | \[/THINK\] )""",
     re.MULTILINE | re.VERBOSE,
 )
+_INLINE = re.compile(r"`((?:def|class|import|from) [^`]++|\w++ = lambda\b[^`]++)`")
 _TOP_LEVEL = re.compile(r"\n(?=[^\s#)\]}])(?!(?:else|elif|except|finally)\b)")
 _CODE = re.compile(r"(?:def|class|import|from|async|for|while|if|try)\b|@|[\w.\[\], ]++[=:(]")
 _EXAMPLE_NAMES = {"print", "input", "main", "__name__"}
@@ -30,6 +31,8 @@ def program_in(text: str, names: Collection[str]) -> str | None:
     # A block that was cut off counts only if the whole ones lack something.
     if not set(names) <= {name for statement in body for name in _binds(statement)}:
         body += _statements(unclosed)
+    if not set(names) & {name for statement in body for name in _binds(statement)}:
+        body += [statement for span in _INLINE.findall(text) for statement in _statements(span)]
     futures, kept, defined = [], [], False
     for statement in body:
         if isinstance(statement, ast.ImportFrom) and statement.module == "__future__":

@@ -35,6 +35,7 @@ _SPELLINGS = [
             r"\1",
         ),
         (rf"{_TEXT}\{{\s*([ie])\s*\}}", r"\1"),
+        (rf"(?<=\d){_TEXT}\{{([kKMB])\}}", r"\1"),
         (r"\\[dtc]frac", r"\\frac"),
         (r"\\times|\*", r"\\cdot "),
         (r"\\([lgn]e)q(?:slant)?", r"\\\1"),
@@ -79,7 +80,8 @@ _NOT_A_UNIT = re.compile(
     r"|\b(?:or|half|halves|(?:third|fourth|fifth|sixth|eighth|tenth)s?$|at (?:least|most))\b"
 )
 _UNIT = re.compile(
-    r"(?<=[\d})a-z%])(?:\s+(?=[A-Za-z]{2}|[a-z]/[a-z]|[A-Za-z]-[a-z]{3}|a [a-z]{3})"
+    r"(?:(?<=[\d})a-z%])|(?<=\d[KMB]))"
+    r"(?:\s+(?=[A-Za-z]{2}|[a-z]/[a-z]|[A-Za-z]-[a-z]{3}|a [a-z]{3})"
     r"|(?<=\d)\s+(?=[mgshLNJWVCFK]\b)"
     r"|(?<=\d)(?=(?:[ckm]m|kg|m[lL]|mph|ft|lbs?|oz|min|hrs?|st|nd|rd|th|[ap]m)\b)"
     r"|/(?=[a-z]{3})|\s*\0)"

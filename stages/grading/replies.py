@@ -12,6 +12,7 @@ _PROGRAM = re.compile(r"```python\n.*?```", re.DOTALL)
 _NEXT_QUESTION = re.compile(
     r"\n[ #*]{0,6}(?:(?:Question|Q|Problem|Instruction|User|USER)\**:|\[Question\])|Human:"
 )
+_NUMBERED_QUESTION = re.compile(r"^[ #*]{0,6}(?:Question|Q|Problem) ?#?(\d{1,4})\**:", re.MULTILINE)
 _FINAL = re.compile("####|boxed|answer is")
 _LOOP_TAIL = 30  # characters that must recur for a text to be looping
 
@@ -32,6 +33,9 @@ def passages(reply: str) -> list[str]:
     spoken = _END_OF_THOUGHT.split(prose)[-1].strip()
     is_dialogue = _NEXT_QUESTION.match(f"\n{spoken}") and not _FINAL.search(spoken)
     first = spoken if is_dialogue else _NEXT_QUESTION.split(spoken, maxsplit=1)[0].strip()
+    # Ours was the first, so a count that starts higher is of new questions, not of steps.
+    if (numbered := _NUMBERED_QUESTION.search(first)) and int(numbered[1]) > 1:
+        first = first[: numbered.start()].strip()
     return list(dict.fromkeys([first, spoken, prose]))
 
 

@@ -34,13 +34,14 @@ _NOUN = (
     r"(?:answer|(?:correct|right|best|final|closest)[ ](?:option|choice|letter|statement|result))"
 )
 _MARKER = re.compile(
-    rf"""(?: (?<![a-z])(?=[abcfir<\#]) | ^ )  # fails at once nearly everywhere
+    rf"""(?: (?<![a-z])(?=[abcfir<\#答]) | ^ )  # fails at once nearly everywhere
     (?:
       (?P<phrase> {_NOUN}s?[*_}}]{{0,3}}
         (?:[ ](?:to|for|in|of)[ ][^.\n:]{{1,60}}? | [ ](?:here|then|choice|option))?
         (?:[ ](?:is|are|(?:would|should|must|will)[ ]be)\b | [ ]?=) )
     | (?P<label> {_NOUN}s?[*_"}}]{{0,3}}[ ]?(?:[:\uff1a] | -[ ] | (?<=[*_]{{2}})(?=[ ][\d$(]))
         | ans(?:wer)?[ .](?=\(?(?-i:[A-J])\)?\.?$) | ans[.:] | <answer>
+        | 答案[*_]{{0,2}}(?:[是为為选]|[:\uff1a])
         | ^[ #*_]{{0,9}}(?:final[ ])?answer[ *_]{{0,4}}$
         | ^[ *_]{{0,9}}(?-i:A)[*_]{{0,2}}:(?![^\n]{{0,200}}\n[\s*_]{{0,9}}(?-i:B)[*_]{{0,2}}:)
         | (?<=[.!?][ ])(?-i:A):(?=[ ]?\S{{1,20}}\Z) )
@@ -56,14 +57,18 @@ _NOT_A_CLAIM = re.compile(
     r"\b(?:(?:if|whether|suppose|assume|assuming|unless|(?:not|\w+n't) (?:think|believe|mean))"
     r"(?: that)?(?: the| our| my)?"
     r"(?: final| correct)?|(?:check|checking|verify|verifying|test)(?: the| our| my| this)"
-    r"|wrong|incorrect|other|previous|original|draft|draft's) \Z",
+    r"|wrong|incorrect|other|previous|original|draft|draft's) \Z|(?:如果|假设|若)\Z",
     re.IGNORECASE,
 )
 _CONDITION = re.compile(r"\b(?:If|Had|Otherwise|Without)\b[^.\n]*\Z")
 _ESTIMATE = re.compile(r"approx|about |roughly |around |≈")
 # Markup between a marker and its answer.
 _LEAD = re.compile(r"(?:[\s:\uff1a>},]|[*_]{1,3}(?=[\s:]|\Z)|- (?=\D)|(?<=\n)- |```\w*)*+")
-_NOISE = re.compile(r"<<[^<>\n]*>>|[\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]| #+$")
+_NOISE = re.compile(
+    r"<<[^<>\n]*>>|[\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]| #+$"
+    # A Chinese unit, but no word that scales or bounds the number.
+    r"|(?<=[\d$]) ?(?:(?![十百千万亿半多以或])[\u4e00-\u9fff]){1,6}$"
+)
 MATH = (
     r"\$\$.+?\$\$|\\\[.+?\\\]|\\\(.+?\\\)|\\begin\{[a-z]+\}.+?\\end\{[a-z]+\}"
     # Between two prices, as in "$5 and $6", there is no formula.
@@ -72,7 +77,7 @@ MATH = (
 # Up to the end of the line or a full stop, but not one inside a formula or an abbreviation.
 _SENTENCE = re.compile(
     rf"(?:{MATH}|\\!|[ap]\.m\.|Mr?s?\.|Rs\.|Dr\.|\b[A-Z]\.(?= )"
-    r"|(?!</|[.!?]++[*_\"]*(?:\s|\Z))[^\n])*+",
+    r"|(?!</|\uff0c[^\d或]|[.!?]++[*_\"]*(?:\s|\Z))[^\n\u3002])*+",
     re.DOTALL,
 )
 _LABEL_IN_BOX = re.compile(r"\\text\w*\{(?:the )?(?:final )?answer(?: is|:) ?\}", re.IGNORECASE)

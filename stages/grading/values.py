@@ -32,6 +32,8 @@ _EXPLANATION = re.compile(
 _ALTERNATIVE = re.compile(r"(?:\b(?:and|or)(?: (?:maybe|possibly|perhaps|about))?|^to)$")
 _AFTER_UNIT = re.compile(r"(?:,|\b(?:in|on|of|to|for|than)\b).*")
 _CIRCUMSTANCES = {"for", "in", "after", "over", "per", "from", "with", "on", "the", "all", "every"}
+# Just before an amount, these say that the answer is another.
+_DENIAL = re.compile(r"(?:(?:not|n['\u2019]t)(?: be| equal| equal to)?|\bthan)$")
 _RESULT = re.compile(r"(?:\s=|,? which (?:is|equals|gives))\s(?!.*\s=\s)")
 _OUT_OF = re.compile(r"(\d) out of (\d+\**)$")  # "5 out of 8 pupils" is a count
 _BOXED_SENTENCE = re.compile(r"\\text\{([A-Z][a-z]+ [^{}]*)\}")
@@ -134,7 +136,9 @@ def _in_sentence(runs: list[_Run]) -> str | None:
         lambda run: run.before[-2:-1] not in (["to"], ["by"], ["after"]),
     ):
         amounts = [index for index in amounts if is_better(runs[index])] or amounts
-    return _listed(runs[amounts[0] :]) if len(amounts) == 1 else None
+    if len(amounts) != 1 or _DENIAL.search(" ".join(runs[amounts[0]].before[-3:])):
+        return None
+    return _listed(runs[amounts[0] :])
 
 
 def _listed(runs: list[_Run]) -> str:

@@ -28,6 +28,8 @@ PASSING = {
     "CRLF": fenced(RIGHT).replace("\n", "\r\n"),
     "fence after prose": f"Here: ```python\n{RIGHT}```",
     "all on one line": "```python def double(n): return 2 * n```",
+    "inline": "Use `import math` and `def double(n): return math.prod([2, n])`.",
+    "inline beside a block": fenced(RIGHT) + "Not `def double(n): return n`.",
     "never closed": f"```python\n{RIGHT}\n",
     "never opened": f"{RIGHT}\n```\nThat's all.",
     "in a list item": "1. Write:\n   ```python\n   def double(n):\n       return 2 * n\n   ```",
