@@ -35,7 +35,6 @@ _SPELLINGS = [
             r"\1",
         ),
         (rf"{_TEXT}\{{\s*([ie])\s*\}}", r"\1"),
-        (rf"(?<=\d){_TEXT}\{{([kKMB])\}}", r"\1"),
         (r"\\[dtc]frac", r"\\frac"),
         (r"\\times|\*", r"\\cdot "),
         (r"\\([lgn]e)q(?:slant)?", r"\\\1"),
@@ -58,6 +57,8 @@ _SPELLINGS = [
 ]
 _FRACTION = re.compile(rf"\\frac{_ARGUMENT}{_ARGUMENT}")
 _WORDS = re.compile(rf"{_TEXT}({_GROUP})")
+# Without the dollar sign, such a K or M may be kelvins or a molarity.
+_SHORT_PRICE = re.compile(rf"(\\\$[\d.]+){_TEXT}\{{([kKMB])\}}")
 _THOUSANDS = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:(?:,\d{3})+|(?: \d{3})+)(?![\d/]|,\d)")
 
 _SMALL = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
@@ -110,6 +111,7 @@ def tidy(text: str) -> str:
     """One spelling of LaTeX. NUL marks where a \\text began, because units hide there."""
     if text.isascii() and text.isdigit():
         return text
+    text = _SHORT_PRICE.sub(r"\1\2", text)
     text = re.sub("[¼-¾⅐-⅞]", r" \g<0>", text.replace("\\$", "").replace("\0", ""))
     text = re.sub("[⁰¹²³⁴-⁹⁻]+", r"^{\g<0>}", text)
     text = re.sub("[₀-₉]+", r"_{\g<0>}", text)
