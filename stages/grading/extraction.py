@@ -29,9 +29,9 @@ def program_in(text: str, names: Collection[str]) -> str | None:
     blocks, unclosed = _blocks(text)
     body = [statement for block in blocks for statement in _statements(block)]
     # A block that was cut off counts only if the whole ones lack something.
-    if not set(names) <= {name for statement in body for name in _binds(statement)}:
+    if not set(names) <= _bound_by(body):
         body += _statements(unclosed)
-    if not set(names) & {name for statement in body for name in _binds(statement)}:
+    if not set(names) & _bound_by(body):
         body += [statement for span in _INLINE.findall(text) for statement in _statements(span)]
     futures, kept, defined = [], [], False
     for statement in body:
@@ -95,6 +95,10 @@ def _is_stub(node: ast.stmt) -> bool:
         or (isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant))
         for line in node.body
     )
+
+
+def _bound_by(body: list[ast.stmt]) -> set[str]:
+    return {name for statement in body for name in _binds(statement)}
 
 
 def _binds(statement: ast.stmt) -> set[str]:

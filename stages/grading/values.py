@@ -136,7 +136,7 @@ def _in_sentence(runs: list[_Run]) -> str | None:
         lambda run: run.before[-2:-1] not in (["to"], ["by"], ["after"]),
     ):
         amounts = [index for index in amounts if is_better(runs[index])] or amounts
-    if len(amounts) != 1 or _DENIAL.search(" ".join(runs[amounts[0]].before[-3:])):
+    if len(amounts) != 1 or _DENIAL.search(" ".join(runs[amounts[0]].before)):
         return None
     return _listed(runs[amounts[0] :])
 
