@@ -26,7 +26,7 @@ S3_SETTINGS = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "AWS_CONFIG_FILE": os.devnull,
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-    "AWS_MAX_ATTEMPTS": "1",
+    "AWS_MAX_ATTEMPTS": "2",  # MinIO has been seen to close a connection without a reply
     "NO_PROXY": "127.0.0.1",
 }
 
@@ -242,6 +242,7 @@ def relay(monkeypatch):
         port = int(place.endpoint.rpartition(":")[2])
         threading.Thread(target=serve, args=(port, change), daemon=True).start()
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{listener.getsockname()[1]}")
+        monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         yield start
