@@ -17,8 +17,8 @@ from pathlib import Path
 from subprocess import CalledProcessError
 from typing import NamedTuple
 
-from pcf1_folder import change, command, create, put
-from pcf1_model import words
+from folders import change, command, create, put, without_gpu
+from random_model import words
 
 from cas import Store
 from schemas.canonical import sha256
@@ -31,7 +31,8 @@ from stages.revision.records import ANSWERS, Answer, Candidate, Lesson, Pair, So
 
 TRAIN, BOARD = 5824, 1289
 DECISIVE = (9655 - TRAIN) / 3 / TRAIN  # the protocol's share of pairs with one correct candidate
-PROBLEM_TOKENS = {"8b": 210, "tiny": 4}  # the template and the system message add 46
+FULL, TINY = "ministral-8b", "ministral-tiny"
+PROBLEM_TOKENS = {FULL: 210, TINY: 4}  # the template and the system message add 46
 PART = 16  # without --whole, each fit and the commit do one part in this many
 
 
@@ -101,7 +102,9 @@ def write_data(folder: Path, s: Settings, shape: str, part: int) -> None:
 
 
 def prepare(folder: Path, shape: str, part: int) -> None:
-    create(folder, shape)
+    create(folder, "pcf1", shape)
+    if shape == TINY:
+        without_gpu(folder, "draft", "revision")
     s = read_settings(folder / "settings.toml", Settings)
     fits = {"draft": s.draft.fit, "revision": s.revision.fit, "commit": s.commit.fit}
     change(folder, {f"{role}.fit.updates": fit.updates // part for role, fit in fits.items()})
@@ -206,7 +209,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = (options.folder or Path(scratch)).resolve()
         if not (folder / "experiment.lock").exists():
-            prepare(folder, "tiny" if options.tiny else "8b", 1 if options.whole else PART)
+            prepare(folder, TINY if options.tiny else FULL, 1 if options.whole else PART)
         if not options.prepare:
             results = run(folder, options.whole)
             if options.json:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -27,23 +28,27 @@ def put(folder: Path, name: str) -> str:
     return command(folder, "cas", "put", name).split()[0]
 
 
-def create(folder: Path, shape: str) -> None:
-    """The protocol's settings with the fast engine. The tiny model runs on the CPU."""
+def create(folder: Path, template: str, shape: str) -> None:
+    """The protocol's settings, with the fast engine and a random model of this shape."""
     folder.mkdir(parents=True, exist_ok=True)
     command(folder, "cas", "init")
-    command(folder, "cas-run", "init", "pcf1", ".", "--fast")
+    command(folder, "cas-run", "init", template, ".", "--fast")
     # In a process of its own, which leaves the GPU empty.
-    command(
-        folder, sys.executable, Path(__file__).resolve().with_name("pcf1_model.py"), "model", shape
+    writer = Path(__file__).resolve().with_name("random_model.py")
+    command(folder, sys.executable, writer, "model", shape)
+    pinned = tomllib.loads((folder / "settings.toml").read_text())["model"]
+    change(
+        folder, {f"model.{key}": None for key in pinned} | {"model.digest": put(folder, "model")}
     )
-    values: dict[str, object] = {"model.manifest": None, "model.digest": put(folder, "model")}
+
+
+def without_gpu(folder: Path, *roles: str) -> None:
+    """For trying a benchmark of PCF1 or SCTR1 with a tiny model. These roles get short answers."""
+    values: dict[str, object] = {"host.dtype": "float32"}
     values |= {f"compute.{job}.mem": None for job in ("fit", "shard", "grading")}
-    if shape == "tiny":
-        values["host.dtype"] = "float32"
-        for job in ("fit", "shard"):
-            values |= {f"compute.{job}.gpus": 0, f"compute.{job}.cpus": 1}
-        values |= {f"{role}.decoding.max_new_tokens": 12 for role in ("draft", "revision")}
-    change(folder, values)
+    for job in ("fit", "shard"):
+        values |= {f"compute.{job}.gpus": 0, f"compute.{job}.cpus": 1}
+    change(folder, values | {f"{role}.decoding.max_new_tokens": 12 for role in roles})
 
 
 def change(folder: Path, values: Mapping[str, object]) -> None:

@@ -1,6 +1,6 @@
-"""Writes a Mistral3 snapshot with random weights and a tokenizer of the same vocabulary.
+"""Writes a snapshot with random weights and a tokenizer of the same vocabulary.
 
-    python benchmarks/pcf1_model.py FOLDER {8b,small,tiny}
+    python benchmarks/random_model.py FOLDER SHAPE
 
 The model never ends an answer, so every generation runs to its limit.
 """
@@ -16,9 +16,11 @@ _FIELDS = (
     *("num_attention_heads", "num_key_value_heads", "head_dim"),
 )
 SHAPES = {
-    "8b": (131_072, 34, 4096, 14_336, 32, 8, 128),  # Ministral-3-8B
-    "small": (131_072, 6, 1024, 3584, 8, 2, 128),
-    "tiny": (1024, 5, 64, 96, 4, 2, 16),
+    "ministral-8b": (131_072, 34, 4096, 14_336, 32, 8, 128),
+    "ministral-tiny": (1024, 5, 64, 96, 4, 2, 16),
+    "olmo-7b": (100_352, 32, 4096, 11_008, 32, 32, 128),
+    "olmo-tiny": (1024, 5, 64, 96, 4, 4, 16),
+    "smollm-135m": (49_152, 30, 576, 1536, 9, 3, 64),
 }
 _SPECIAL = ["<pad>", "<s>", "</s>", "[IMG]"]
 _TEMPLATE = (
@@ -53,14 +55,28 @@ def network(shape: str) -> Any:
     import transformers
 
     sizes = dict(zip(_FIELDS, SHAPES[shape], strict=True))
-    text = transformers.Ministral3Config(**sizes, pad_token_id=0, bos_token_id=1, eos_token_id=2)
-    vision = transformers.PixtralVisionConfig(num_hidden_layers=24 if shape == "8b" else 1)
-    config = transformers.Mistral3Config(
-        text_config=text, vision_config=vision, image_token_index=3, tie_word_embeddings=False
-    )
+    sizes |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+    family, size = shape.split("-")
+    maker = transformers.AutoModelForCausalLM
+    if family == "olmo":
+        config = transformers.Olmo2Config(**sizes, max_position_embeddings=4096)
+    elif family == "smollm":
+        config = transformers.LlamaConfig(
+            **sizes, max_position_embeddings=8192, tie_word_embeddings=True
+        )
+    else:
+        maker = transformers.AutoModelForImageTextToText
+        config = transformers.Mistral3Config(
+            text_config=transformers.Ministral3Config(**sizes),
+            vision_config=transformers.PixtralVisionConfig(
+                num_hidden_layers=1 if size == "tiny" else 24
+            ),
+            image_token_index=3,
+            tie_word_embeddings=False,
+        )
     torch.manual_seed(0)
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
-        made = transformers.AutoModelForImageTextToText.from_config(config, dtype=torch.bfloat16)
+        made = maker.from_config(config, dtype=torch.bfloat16)
     # A logit of zero is never the largest, whatever a fit teaches about ending an answer.
     made.get_output_embeddings().weight.data[: len(_SPECIAL)] = 0
     return made
