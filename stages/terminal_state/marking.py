@@ -58,6 +58,10 @@ def mark(
         right=right(given),
         unedited=right([answer(initials[world_of(row)], key.query) for row in range(4)]),
         dealt={factor: sum(strict(order, factor) for order in orders) for factor in PAIRS},
+        exchanged={
+            factor: sum((given[a], given[b]) == (truth[b], truth[a]) for a, b in pairs)
+            for factor, pairs in PAIRS.items()
+        },
         differences={f: (difference(*one), difference(*two)) for f, (one, two) in PAIRS.items()},
         fields=agreement(packets, key.terminals, shape),
         invalid=sum(any(violations(packet, shape)) for packet in packets),
@@ -133,13 +137,16 @@ class Tally:
         return sum(strict(each.right, factor) for each in self.marks)
 
     def baseline(self, factor: str) -> Fraction:
-        """The strict pairs to be had without compiling, by the better of two ways.
+        """The strict pairs to be had without compiling, by the best of three ways.
 
-        One leaves the initial packet as it is. The other deals the fit's own four answers to the
-        rows of their set at random, which is all that a noisy guesser achieves.
+        One leaves the initial packet as it is. One deals the fit's own four answers to the rows of
+        their set at random, which is all that a noisy guesser achieves. A guesser whose noise
+        follows one factor beats that, but does as well with each pair's two answers exchanged.
         """
         unedited = sum(strict(each.unedited, factor) for each in self.marks)
-        return max(Fraction(unedited), Fraction(sum(m.dealt[factor] for m in self.marks), 24))
+        dealt = Fraction(sum(each.dealt[factor] for each in self.marks), 24)
+        exchanged = sum(each.exchanged[factor] for each in self.marks)
+        return max(dealt, Fraction(max(unedited, exchanged)))
 
     @property
     def improved(self) -> list[str]:

@@ -26,9 +26,10 @@ MARKS, SUMMARY = "marks.jsonl", "summary.json"
 
 _FIELDS = ("active", "root", "type", "value", "edge", "committed", "halted", "packet")
 _BASELINE = (
-    "A pair is strict if both of its rows are answered right. The baseline is the higher of what "
-    "the unedited initial packet gets, and what the fit's own four answers get on average when "
-    "dealt to their set's rows at random. A run is named architecture seed/data seed."
+    "A pair is strict if both of its rows are answered right. The baseline is the most of what "
+    "the unedited initial packet gets, what the fit's own four answers get on average when dealt "
+    "to their set's rows at random, and what they get with each pair's two exchanged. A run is "
+    "named architecture seed/data seed."
 )
 
 

@@ -1,5 +1,6 @@
 from decimal import Decimal
 from fractions import Fraction
+from itertools import product
 
 import numpy as np
 import pytest
@@ -82,6 +83,17 @@ def test_guessing_gets_strict_pairs_but_on_average_just_the_baseline():
     assert not tally.improved
 
 
+@pytest.mark.parametrize(
+    ("factor", "draws"), [("WORLD", (0, 0, 1, 1)), ("COMMAND", (0, 1, 0, 1))], ids=FACTORS
+)
+def test_a_guess_that_changes_with_one_factor_alone_improves_neither(factor, draws):
+    """Such a fit puts all its luck into that factor's pairs, so it beats a free dealing."""
+    guesses = [picking(*(two[n] for n in draws)) for two in product(range(4), repeat=2)]
+    tally = Tally([each for guess in guesses for each in played(guess).marks])
+    assert tally.strict(factor) == tally.baseline(factor) > 0
+    assert not tally.improved
+
+
 def test_passing_the_initial_packet_on_is_no_improvement():
     without = Packet(((0, 0),) * 5)
     with_it = replace(without, edges=((1, 0, 2),))
@@ -115,7 +127,8 @@ def test_a_packet_that_breaks_a_constraint_is_counted():
 NONE, ALL = (False,) * 4, (True,) * 4
 ONLY = {"WORLD": (True, False, True, False), "COMMAND": (True, True, False, False)}
 STILL = {"WORLD": (0, 0), "COMMAND": (0, 0)}
-BLANK = Mark("", FIRST, 0, "", (0,) * 4, NONE, NONE, {"WORLD": 0, "COMMAND": 0}, STILL, {}, 0)
+ZERO = {"WORLD": 0, "COMMAND": 0}
+BLANK = Mark("", FIRST, 0, "", (0,) * 4, NONE, NONE, ZERO, ZERO, STILL, {}, 0)
 GOOD = replace(BLANK, right=ALL)
 
 
@@ -146,6 +159,9 @@ def test_each_run_must_exceed_its_baseline_on_each_factor(run, factor):
     holds = {gate.ONE} if run == FIRST else {gate.BOTH, gate.FRAGILE}
     failure = [(f"strict_{factor}", f"run {run}")], holds, "reject"
     assert judged(GOOD, dealt(48)) == failure
+    backwards = replace(BLANK, exchanged=ZERO | {factor: 1})
+    assert judged(GOOD, {run: [GOOD, backwards]})[0] == []
+    assert judged(GOOD, {run: [GOOD, backwards, backwards]}) == failure
     assert (
         judged(GOOD, {run: [replace(BLANK, right=ONLY[other]) for other in {*FACTORS} - {factor}]})
         == failure
