@@ -58,10 +58,7 @@ def mark(
         right=right(given),
         unedited=right([answer(initials[world_of(row)], key.query) for row in range(4)]),
         dealt={factor: sum(strict(order, factor) for order in orders) for factor in PAIRS},
-        exchanged={
-            factor: sum((given[a], given[b]) == (truth[b], truth[a]) for a, b in pairs)
-            for factor, pairs in PAIRS.items()
-        },
+        exchanged={factor: right(_exchange(given, factor)) for factor in PAIRS},
         differences={f: (difference(*one), difference(*two)) for f, (one, two) in PAIRS.items()},
         fields=agreement(packets, key.terminals, shape),
         invalid=sum(any(violations(packet, shape)) for packet in packets),
@@ -93,6 +90,13 @@ def agreement(
         wrong += sum(active >= set(edge[1:]) for edge in set(ours.edges) ^ set(theirs.edges))
     counts = {name: (sum(found), len(found)) for name, found in hits.items()}
     return counts | {"edge": (places - wrong, places)}
+
+
+def _exchange(answers: Sequence[Answer], factor: str) -> list[Answer]:
+    traded = list(answers)
+    for a, b in PAIRS[factor]:
+        traded[a], traded[b] = answers[b], answers[a]
+    return traded
 
 
 def _scores(logits: Mapping[str, Any], row: int, query: Query) -> Any:
@@ -137,16 +141,16 @@ class Tally:
         return sum(strict(each.right, factor) for each in self.marks)
 
     def baseline(self, factor: str) -> Fraction:
-        """The strict pairs to be had without compiling, by the best of three ways.
+        """The strict pairs to be had without compiling, by the best of these ways.
 
-        One leaves the initial packet as it is. One deals the fit's own four answers to the rows of
-        their set at random, which is all that a noisy guesser achieves. A guesser whose noise
-        follows one factor beats that, but does as well with each pair's two answers exchanged.
+        Leave the initial packet as it is. Deal the fit's own four answers to the rows of their set
+        at random, which is all that a noisy guesser achieves. Or exchange its answers between the
+        two WORLDs, or the two COMMANDs: that costs nothing to a fit that makes no use of one.
         """
         unedited = sum(strict(each.unedited, factor) for each in self.marks)
         dealt = Fraction(sum(each.dealt[factor] for each in self.marks), 24)
-        exchanged = sum(each.exchanged[factor] for each in self.marks)
-        return max(dealt, Fraction(max(unedited, exchanged)))
+        exchanged = (sum(strict(m.exchanged[which], factor) for m in self.marks) for which in PAIRS)
+        return max(dealt, Fraction(max(unedited, *exchanged)))
 
     @property
     def improved(self) -> list[str]:

@@ -174,7 +174,7 @@ class Mark(Frozen, frozen=True):
     right: Four[bool]
     unedited: Four[bool]  # whether the arm's initial packet, as it is, gives the right answer
     dealt: dict[str, int]  # by factor: strict pairs, summed over the 24 orders of `given`
-    exchanged: dict[str, int]  # by factor: pairs in which each row has the other's right answer
+    exchanged: dict[str, Four[bool]]  # by factor: `right`, once its pairs have traded answers
     differences: dict[str, tuple[float, float]]  # by factor: each pair's, in nats
     fields: dict[str, tuple[int, int]]  # coordinates that are right, and that are compared
     invalid: int  # packets that break a constraint

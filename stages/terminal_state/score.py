@@ -28,8 +28,8 @@ _FIELDS = ("active", "root", "type", "value", "edge", "committed", "halted", "pa
 _BASELINE = (
     "A pair is strict if both of its rows are answered right. The baseline is the most of what "
     "the unedited initial packet gets, what the fit's own four answers get on average when dealt "
-    "to their set's rows at random, and what they get with each pair's two exchanged. A run is "
-    "named architecture seed/data seed."
+    "to their set's rows at random, and what they get when exchanged between its two WORLDs, or "
+    "its two COMMANDs. A run is named architecture seed/data seed."
 )
 
 

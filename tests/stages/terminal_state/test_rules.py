@@ -4,6 +4,8 @@ from itertools import product
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from stages.terminal_state import gate
@@ -15,6 +17,7 @@ from tests.stages.terminal_state.parts import SHAPE, sets
 
 RUNS = [Run(seed, order) for seed in (31, 32) for order in (11, 12, 13)]
 FIRST, FACTORS = RUNS[0], ("WORLD", "COMMAND")
+ROW = st.integers(0, 3)
 SIZES = {"root": (6,), "type": (5, 3), "value": (5, 6), "edge": (2, 5, 5)}
 
 
@@ -64,7 +67,7 @@ def test_ignoring_a_factor_gets_no_pair_of_it_despite_half_the_answers(rows, ign
     tally = played(picking(*rows))
     assert (tally.factual, tally.strict(ignored), tally.strict(used)) == (120, 0, 60)
     assert (tally.margin(ignored), tally.difference(ignored)) == (0, 0)
-    assert ignored not in tally.improved
+    assert (tally.baseline(used), tally.improved) == (60, [])
 
 
 def test_one_packet_for_a_whole_set_gets_nothing():
@@ -92,6 +95,18 @@ def test_a_guess_that_changes_with_one_factor_alone_improves_neither(factor, dra
     tally = Tally([each for guess in guesses for each in played(guess).marks])
     assert tally.strict(factor) == tally.baseline(factor) > 0
     assert not tally.improved
+
+
+@given(st.lists(st.tuples(st.sampled_from(FACTORS), ROW, ROW), min_size=60, max_size=60))
+def test_no_mixture_of_answers_that_ignore_a_factor_improves_either(choices):
+    """However lucky: each answer here is right in some row of its set."""
+    each = iter(choices)
+
+    def predict(one):
+        follows, a, b = next(each)
+        return picking(*((a, a, b, b) if follows == "WORLD" else (a, b, a, b)))(one)
+
+    assert not played(predict).improved
 
 
 def test_passing_the_initial_packet_on_is_no_improvement():
@@ -127,8 +142,8 @@ def test_a_packet_that_breaks_a_constraint_is_counted():
 NONE, ALL = (False,) * 4, (True,) * 4
 ONLY = {"WORLD": (True, False, True, False), "COMMAND": (True, True, False, False)}
 STILL = {"WORLD": (0, 0), "COMMAND": (0, 0)}
-ZERO = {"WORLD": 0, "COMMAND": 0}
-BLANK = Mark("", FIRST, 0, "", (0,) * 4, NONE, NONE, ZERO, ZERO, STILL, {}, 0)
+ZERO, NEVER = dict.fromkeys(FACTORS, 0), dict.fromkeys(FACTORS, NONE)
+BLANK = Mark("", FIRST, 0, "", (0,) * 4, NONE, NONE, ZERO, NEVER, STILL, {}, 0)
 GOOD = replace(BLANK, right=ALL)
 
 
@@ -159,9 +174,10 @@ def test_each_run_must_exceed_its_baseline_on_each_factor(run, factor):
     holds = {gate.ONE} if run == FIRST else {gate.BOTH, gate.FRAGILE}
     failure = [(f"strict_{factor}", f"run {run}")], holds, "reject"
     assert judged(GOOD, dealt(48)) == failure
-    backwards = replace(BLANK, exchanged=ZERO | {factor: 1})
-    assert judged(GOOD, {run: [GOOD, backwards]})[0] == []
-    assert judged(GOOD, {run: [GOOD, backwards, backwards]}) == failure
+    for which in FACTORS:
+        backwards = replace(BLANK, exchanged=NEVER | {which: ONLY[factor]})
+        assert judged(GOOD, {run: [GOOD, backwards]})[0] == []
+        assert judged(GOOD, {run: [GOOD, backwards, backwards]}) == failure
     assert (
         judged(GOOD, {run: [replace(BLANK, right=ONLY[other]) for other in {*FACTORS} - {factor}]})
         == failure
