@@ -2,8 +2,9 @@
 
     python benchmarks/graph.py TEMPLATE FOLDER [--workers N] [--tiny]
 
-The model has its protocol's shape and random weights, so the verdict means nothing. PCF1 and SCTR1
-get generated banks, few shards and four updates a fit. The other templates run as they are written.
+The model has random weights, in the shape that the template pins; PCF1's is smaller, since pcf1.py
+covers its size. PCF1 and SCTR1 get generated banks, few shards and four updates a fit. The other
+templates run as they are written.
 """
 
 import argparse
@@ -23,7 +24,7 @@ from stages.pcf1.settings import PROTOCOL, Settings
 from stages.revision.easy import easy_banks
 
 ROWS = {"train": 32, "development": 8, "holdout": 4}  # of each domain
-SHAPES = {"pcf1": "ministral-8b", "sctr1": "olmo-7b"}
+SHAPES = {"pcf1": "ministral-small", "sctr1": "olmo-7b"}
 SHAPES |= dict.fromkeys(["er-cst", "digit-motor", "terminal-state"], "smollm-135m")
 TINY = {"pcf1": ("ministral-tiny", "draft", "revision"), "sctr1": ("olmo-tiny", "draft", "arms")}
 REDUCED = {

@@ -17,6 +17,7 @@ _FIELDS = (
 )
 SHAPES = {
     "ministral-8b": (131_072, 34, 4096, 14_336, 32, 8, 128),
+    "ministral-small": (131_072, 6, 1024, 3584, 8, 2, 128),
     "ministral-tiny": (1024, 5, 64, 96, 4, 2, 16),
     "olmo-7b": (100_352, 32, 4096, 11_008, 32, 32, 128),
     "olmo-tiny": (1024, 5, 64, 96, 4, 4, 16),
@@ -69,7 +70,7 @@ def network(shape: str) -> Any:
         config = transformers.Mistral3Config(
             text_config=transformers.Ministral3Config(**sizes),
             vision_config=transformers.PixtralVisionConfig(
-                num_hidden_layers=1 if size == "tiny" else 24
+                num_hidden_layers=24 if size == "8b" else 1
             ),
             image_token_index=3,
             tie_word_embeddings=False,
