@@ -2,8 +2,8 @@
 
     python benchmarks/pcf1.py [--whole] [--json] [--folder DIR] [--tiny]
 
-It needs an 80 GB card, Bubblewrap and 40 GB of disk. The model has random weights in the
-Ministral-3-8B shape. docs/speed.md explains the method and has the results.
+It needs an 80 GB card, Bubblewrap, 64 GiB of memory and 40 GB of disk. The model has random weights
+in the Ministral-3-8B shape. docs/speed.md explains the method and has the results.
 """
 
 import argparse
